@@ -1,0 +1,1 @@
+"""Ordinal regression with neural networks."""

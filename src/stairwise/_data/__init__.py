@@ -1,0 +1,1 @@
+"""Readers of sheets, images, texts, tables and events. No deep-learning framework."""

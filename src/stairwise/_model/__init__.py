@@ -1,0 +1,1 @@
+"""A trained model: its network, its decisions and its folder."""

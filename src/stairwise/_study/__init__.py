@@ -1,0 +1,1 @@
+"""A study: its folder, its jobs and its results."""

@@ -1,0 +1,1 @@
+"""The two training loops: stacked small heads, and a whole network."""
