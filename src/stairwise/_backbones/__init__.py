@@ -1,1 +1,23 @@
 """Networks that turn one kind of input into features."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING
+
+from stairwise._settings import Kind
+
+if TYPE_CHECKING:
+    from stairwise._backbones.base import Backbone
+
+DEFAULT_BACKBONES: dict[Kind, str] = {
+    "image": "resnet50",
+    "text": "sentence-transformers/all-MiniLM-L6-v2",
+    "table": "mlp",
+    "series": "gru-d",
+}
+
+
+def backbone_class(kind: Kind) -> type[Backbone]:
+    """Import one kind's backbone only: timm and transformers each take seconds to load."""
+    return getattr(importlib.import_module(f"{__name__}.{kind}"), f"{kind.title()}Backbone")

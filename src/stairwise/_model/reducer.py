@@ -1,0 +1,40 @@
+"""Standardise wide frozen features and keep their principal components."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor, nn
+
+# Dividing each component by this power of its spread: 0 keeps the spectrum, 1 whitens it.
+WHITENING = 0.25
+
+
+class Reducer(nn.Module):
+    mean: Tensor
+    projection: Tensor
+
+    def __init__(self, width: int, components: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("projection", torch.zeros(width, components))
+
+    @classmethod
+    def fit(cls, features: Tensor, components: int) -> Reducer:
+        """Fit on training rows. No label is used, so the folds can share one."""
+        rows, width = features.shape
+        reducer = cls(width, max(1, min(components, width, rows - 1)))
+        spread, mean = torch.std_mean(features, dim=0, correction=0)
+        # The floor stops a unit that hardly ever fires from being blown up when it does.
+        spread = spread + 0.05 * spread.mean() + 1e-12
+        kept = reducer.projection.shape[1]
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            _, strengths, axes = torch.svd_lowrank((features - mean).div_(spread), q=kept, niter=1)
+        strengths = (strengths / rows**0.5).clamp_min(1e-3)
+        gains = strengths**-WHITENING
+        gains /= (gains * strengths).square().mean().sqrt()
+        reducer.mean, reducer.projection = mean, (axes * gains / spread[:, None]).contiguous()
+        return reducer
+
+    def forward(self, features: Tensor) -> Tensor:
+        return (features - self.mean) @ self.projection
