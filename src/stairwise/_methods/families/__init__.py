@@ -1,0 +1,1 @@
+"""The built-in methods. Every file here is imported, and registers its own."""

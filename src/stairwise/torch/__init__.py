@@ -1,0 +1,1 @@
+"""Ordinal heads and losses for PyTorch."""

@@ -1,0 +1,108 @@
+"""The array operations in PyTorch: they compile, export to ONNX and never make a GPU wait."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from stairwise._ops import Array, Ops, Tabulated
+
+
+def _tensor(array: np.ndarray, dtype: torch.dtype, device: torch.device) -> Tensor:
+    # A tensor first made during inference could never take part in training afterwards.
+    with torch.inference_mode(False):
+        return torch.tensor(np.ascontiguousarray(array), dtype=dtype, device=device)
+
+
+# Never evicted: a captured CUDA graph goes on reading these tensors' memory.
+_CONSTANTS: dict[tuple[object, ...], Tensor] = {}
+
+
+@cache
+def _cached_table(
+    owner: Tabulated, num_levels: int, dtype: torch.dtype, device: torch.device
+) -> Tensor:
+    return _tensor(owner.table(num_levels), dtype, device)
+
+
+class TorchOps(Ops):
+    exp = staticmethod(torch.exp)
+    log = staticmethod(torch.log)
+    log1p = staticmethod(torch.log1p)
+    tanh = staticmethod(torch.tanh)
+    erf = staticmethod(torch.erf)
+    where = staticmethod(torch.where)
+
+    def softplus(self, x: Tensor) -> Tensor:
+        # The default threshold of 20 is exact in float32 only.
+        return functional.softplus(x, threshold=40)
+
+    def maximum(self, x: Tensor, other: Array | float) -> Tensor:
+        return x.clamp(min=other)
+
+    def minimum(self, x: Tensor, other: Array | float) -> Tensor:
+        return x.clamp(max=other)
+
+    def sum(self, x: Tensor, axis: int | tuple[int, ...] = -1) -> Tensor:
+        return x.sum(axis)
+
+    def cumsum(self, x: Tensor) -> Tensor:
+        return x.cumsum(-1)
+
+    def logcumsumexp(self, x: Tensor) -> Tensor:
+        return super().logcumsumexp(x) if torch.compiler.is_exporting() else x.logcumsumexp(-1)
+
+    def argmax(self, x: Tensor) -> Tensor:
+        return x.argmax(-1)
+
+    def log_softmax(self, x: Tensor) -> Tensor:
+        return x.log_softmax(-1)
+
+    def matmul(self, x: Tensor, matrix: Tensor) -> Tensor:
+        if not torch.is_autocast_enabled(x.device.type):
+            return x @ matrix
+        with torch.autocast(x.device.type, enabled=False):
+            return x @ matrix
+
+    def concat(self, parts: Sequence[Tensor]) -> Tensor:
+        return torch.cat(list(parts), -1)
+
+    def reshape(self, x: Tensor, axes: int, shape: tuple[int, ...]) -> Tensor:
+        return x.reshape(*x.shape[:-axes], *shape)
+
+    def take(self, table: Tensor, ranks: Tensor) -> Tensor:
+        return table.index_select(0, ranks.flatten()).view(*ranks.shape, *table.shape[1:])
+
+    def pick(self, x: Tensor, ranks: Tensor) -> Tensor:
+        return x.gather(-1, ranks.long().unsqueeze(-1)).squeeze(-1)
+
+    def arange(self, count: int, like: Tensor) -> Tensor:
+        return torch.arange(count, dtype=like.dtype, device=like.device)
+
+    def cast(self, x: Array, like: Tensor) -> Tensor:
+        return torch.as_tensor(x, dtype=like.dtype, device=like.device)
+
+    def widen(self, x: Tensor) -> Tensor:
+        return x if x.dtype in (torch.float32, torch.float64) else x.float()
+
+    def constant(self, array: np.ndarray, like: Tensor) -> Tensor:
+        if torch.compiler.is_compiling():
+            return self.cast(array, like)
+        array = np.asarray(array)
+        key = (array.tobytes(), array.shape, array.dtype, like.dtype, like.device)
+        if key not in _CONSTANTS:
+            _CONSTANTS[key] = _tensor(array, like.dtype, like.device).view(array.shape)
+        return _CONSTANTS[key]
+
+    def table(self, owner: Tabulated, num_levels: int, like: Tensor) -> Tensor:
+        if torch.compiler.is_compiling():
+            return self.cast(owner.table(num_levels), like)
+        return _cached_table(owner, num_levels, like.dtype, like.device)
+
+
+TORCH = TorchOps()
