@@ -155,9 +155,12 @@ class BatchMethod(Method):
 
     @abstractmethod
     def batch_losses(
-        self, ops: Ops, outputs: Array, ranks: Array, weights: Array, num_levels: int
+        self, ops: Ops, outputs: Array, ranks: Array, shares: Array, num_levels: int
     ) -> Array:
-        """The loss of each target: (..., N, T, width) and twice (..., N, T) to (..., T)."""
+        """The loss of each target: (..., N, T, width) and twice (..., N, T) to (..., T).
+
+        `shares` are the labels' weights. Those of a target add up to one, or to zero.
+        """
 
     def losses(self, ops: Ops, outputs: Array, ranks: Array, num_levels: int) -> Array:
         raise StairwiseError(

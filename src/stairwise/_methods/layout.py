@@ -127,7 +127,8 @@ class Layout:
             own = block.of(ops, outputs, "outputs")
             rank, weight = (_columns(x, block.first, block.targets) for x in (ranks, weights))
             if isinstance(self.method, BatchMethod):
-                losses = self.method.batch_losses(ops, own, rank, weight, block.num_levels)
+                shares = weight / ops.maximum(ops.sum(weight, -2), _TINY)[..., None, :]
+                losses = self.method.batch_losses(ops, own, rank, shares, block.num_levels)
                 losses = losses[..., None, :]
             else:
                 losses = self._losses(ops, block, own, rank, threshold_weights)
