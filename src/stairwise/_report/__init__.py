@@ -1,0 +1,1 @@
+"""The report and the model card. Both read saved results only."""

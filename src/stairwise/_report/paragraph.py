@@ -1,0 +1,170 @@
+"""The methods section of a paper, written from the settings that were used."""
+
+from __future__ import annotations
+
+from stairwise._report.selection import Findings
+from stairwise._report.terms import counted, group_noun, listed, percent, row_noun, size, term
+from stairwise._settings import Settings
+
+OPTIMIZERS = {"adamw": "AdamW", "adam": "Adam", "sgd": "SGD"}
+NOT_THE_PAPERS_WEIGHTS = (
+    "Pretrained weights are the backbones' published ones, not the framework paper's own."
+)
+
+
+def methods_section(found: Findings) -> list[str]:
+    """Three paragraphs: the data, the training, and the statistics."""
+    return [
+        " ".join(filter(None, sentences))
+        for sentences in (_data(found), _training(found), _statistics(found))
+    ]
+
+
+def split_sentence(settings: Settings, folds: int, *, tested: bool = True) -> str:
+    units = f"{group_noun(settings)}s"
+    cut = f"cut into {folds} folds for training and validation"
+    if settings.split:
+        own = f"The split was taken from the column “{settings.split}”"
+        return f"{own}." if folds == 1 else f"{own}, and its training {units} were {cut}."
+    if not tested:
+        return f"The {units} were {cut}. There was no test set."
+    if settings.test == "all":
+        return (
+            f"An outer cross-validation of {settings.folds} folds tested each of the {units} once. "
+            f"Within each outer fold the other {units} were {cut}."
+        )
+    if settings.time:
+        latest = f"The latest {percent(settings.test)} of the {units}"
+        chosen = f"The {units} from {settings.test_from} on" if settings.test_from else latest
+        return f"{chosen}, by the column “{settings.time}”, were held out, and the rest were {cut}."
+    return (
+        f"{percent(settings.test)} of the {units} were held out, stratified by level as far as "
+        f"possible, and the rest were {cut}."
+    )
+
+
+def grouping_sentence(settings: Settings) -> str:
+    if settings.group:
+        return (
+            f"No {group_noun(settings)} (column “{settings.group}”) was on both sides of a split."
+        )
+    return f"No grouping was given, so each {row_noun(settings)} was taken to be independent."
+
+
+def pretrained(settings: Settings) -> bool:
+    return settings.kind in ("image", "text")
+
+
+def _data(found: Findings) -> list[str]:
+    settings, summary = found.settings, found.summary
+    sharing: dict[tuple[str, ...], list[str]] = {}
+    for target, levels in found.levels.items():
+        sharing.setdefault(tuple(levels), []).append(target)
+    scales = "; ".join(
+        f"{listed(targets)} on {len(levels)} levels ({', '.join(levels)})"
+        for levels, targets in sharing.items()
+    )
+    counts = found.study.table("levels")
+    missing = int(counts[counts["level"] == "(missing)"][["train", "val", "test"]].to_numpy().sum())
+    test = size(settings, summary.test_rows, summary.test_groups)
+    return [
+        f"The data were {size(settings, summary.rows, summary.groups)}, graded for {scales}.",
+        f"Faults excluded {counted(summary.skipped, 'further row')}." * bool(summary.skipped),
+        f"Missing labels ({missing:,}) were left out for their own target only." * bool(missing),
+        split_sentence(settings, summary.folds),
+        "" if found.nested else f"The test set held {test}.",
+        grouping_sentence(settings),
+    ]
+
+
+def _training(found: Findings) -> list[str]:
+    settings, summary = found.settings, found.summary
+    methods = sorted({row.method for row in found.validation})
+    seeds = f"{settings.repeats} seeds from {settings.seed}"
+    return [
+        f"With stairwise {summary.versions['stairwise']} we trained "
+        f"{counted(len(methods), 'method')} ({', '.join(methods)}) on the same folds, "
+        f"{counted(summary.trainings, 'training')} in all "
+        f"({seeds if settings.repeats > 1 else f'seed {settings.seed}'}).",
+        *(
+            f"Backbone {label}: {summary.backbones[name].replace(name, label)}"
+            for name, label in found.backbones.items()
+        ),
+        _inputs(settings),
+        _recipe(found),
+        "Levels were weighed equally in the loss." if settings.class_weight else "",
+    ]
+
+
+def _inputs(settings: Settings) -> str:
+    if settings.kind == "series":
+        later = (
+            f" Events after time {settings.horizon:g} were left out." if settings.horizon else ""
+        )
+        return f"Each record was read in at most {settings.steps} time bins.{later}"
+    if settings.kind == "table":
+        return f"The input was {counted(len(settings.features), 'column')}."
+    if settings.mode != "finetune":
+        return "Backbones were frozen, and only small heads were trained."
+    if settings.kind == "text":
+        return "All weights were fine-tuned."
+    changes = {
+        f"rotation (up to {settings.rotation:g}°)": settings.rotation,
+        f"cropping (to at least {percent(settings.crop)} of the area)": settings.crop < 1,
+        f"stretching (by up to {settings.aspect:.3g})": settings.aspect > 1,
+        f"brightness (±{percent(settings.brightness)})": settings.brightness,
+        f"pixel noise (SD {settings.noise:.2g})": settings.noise,
+        "horizontal flips": settings.flip,
+    }
+    used = [change for change, on in changes.items() if on]
+    varied = f"random {listed(used)}" if used else "no augmentation"
+    return f"All weights were fine-tuned at {settings.size} pixels, with {varied}."
+
+
+def _recipe(found: Findings) -> str:
+    settings = found.settings
+    rates = settings.lr if isinstance(settings.lr, dict) else {"": settings.lr}
+    rates = {name: rate for name, rate in rates.items() if name in found.backbones} or rates
+    parts = []
+    if settings.optimizer:
+        parts.append(OPTIMIZERS[settings.optimizer])
+    if len(set(rates.values())) > 1:
+        each = ", ".join(f"{rate:g} for {found.backbones[name]}" for name, rate in rates.items())
+        parts.append(f"learning rates of {each}")
+    elif rate := next(iter(rates.values())):
+        parts.append(f"a learning rate of {rate:g}")
+    if settings.schedule == "cosine":
+        parts.append("a cosine schedule")
+    if settings.weight_decay:
+        parts.append(f"a weight decay of {settings.weight_decay:g}")
+    if settings.batch_size:
+        parts.append(f"batches of {settings.batch_size}")
+    if settings.epochs:
+        parts.append("at most " * bool(settings.patience) + counted(settings.epochs, "epoch"))
+    stop = "The last epoch was kept."
+    if settings.patience:
+        stop = (
+            f"It stopped after {counted(settings.patience, 'epoch')} without a lower validation "
+            "loss, and the best epoch was kept."
+        )
+    return f"Training used {listed(parts)}. {stop}" if parts else ""
+
+
+def _statistics(found: Findings) -> list[str]:
+    settings, name = found.settings, term(found.metric).name
+    mean = ", averaged over the targets" * (len(found.targets) > 1)
+    nested = (
+        "All of this was settled inside each outer fold, and metrics use the pooled outer "
+        "predictions. The saved model was refitted on all the data and was not itself tested."
+    )
+    return [
+        "Probabilities were calibrated, and decoders and intervals of levels (approximately "
+        f"{percent(settings.coverage)}, conformal) were fitted, on the pooled validation rows.",
+        f"The backbone, method and decoder were chosen there too, by {name}{mean}.",
+        nested if found.nested else "No test label took part in fitting or in that choice.",
+        "Trainings were scored singly (mean and SD) and with their predictions averaged.",
+        f"The 95% confidence intervals come from {settings.resamples:,} bootstrap resamples of the "
+        f"test {group_noun(settings)}s, and leave out the variation between trainings.",
+        "Paired differences were corrected for their number by the bootstrap max-T method."
+        * bool(found.differences),
+    ]
