@@ -13,7 +13,7 @@ from stairwise._errors import StairwiseError, unknown
 
 Kind = Literal["image", "text", "table", "series"]
 Metric = Literal[
-    "kappa", "kappa-linear", "kappa-quadratic", "accuracy", "mae", "macro-mae", "bce", "emd"
+    "kappa", "kappa-linear", "kappa-quadratic", "accuracy", "mae", "macro-mae", "bce", "emd", "cost"
 ]
 
 
@@ -94,6 +94,7 @@ class InputOptions(SheetOptions):
     root: Path | None = _option(None, "The folder that image paths count from; else the sheet's.")
     text: str | None = _option(None, "The column of texts.")
     features: Names = _option((), "Table columns: a,b or 'rest' for all not otherwise named.")
+    categories: Names = _option((), "Features to read as categories, though they hold numbers.")
     events: Path | None = _option(None, "A long table of id, time, variable and value.")
     id: str | None = _option(None, "The sheet's column that matches the events' id.")
     event_columns: Names = _option((), "The events' id, time, variable and value columns.")
@@ -126,7 +127,7 @@ class Settings(InputOptions):
     methods: Names = _option(("paper", "condor", "coral", "softmax"), "Methods, 'paper' or 'all'.")
     backbone: Names = _option((), "timm names, Hugging Face names or folders: a,b.")
     mode: Literal["frozen", "finetune"] | None = _option(None, "Train heads only, or everything.")
-    metric: Metric = _option("kappa-quadratic", "What the recommendation aims at.")
+    metric: Metric = _option("kappa-quadratic", "What to recommend by; cost if given --costs.")
     costs: Costs | None = _option(None, "Costs by true (row) and given level: '0,1;5,0'.")
     coverage: Share = _option(0.9, "How often an interval of levels should hold the truth.")
     resamples: int = _option(2000, "Resamples behind each 95% interval.", ge=100, le=100_000)
@@ -140,7 +141,9 @@ class Settings(InputOptions):
     optimizer: Literal["adamw", "adam", "sgd"] | None = _option(None, "The optimiser.")
     schedule: Literal["cosine", "constant"] | None = _option(None, "The learning rate's course.")
     patience: Count | None = _option(None, "Stop after this many epochs without a gain.")
-    class_weight: Literal["balanced"] | None = _option(None, "Weigh all levels equally in the loss.")
+    class_weight: Literal["balanced"] | None = _option(
+        None, "Weigh all levels equally in the loss."
+    )
 
     size: int = _option(224, "The side of the images as the network sees them.", ge=16, le=2048)
     channels: int | None = _option(None, "1 (grey) or 3 (colour); else as the images are.")
@@ -158,6 +161,12 @@ class Settings(InputOptions):
     cache: Path | None = _option(None, "The folder for decoded images and embeddings.")
     gallery: int = _option(0, "Show this many of the worst disagreements.", ge=0, le=200)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _aim_at_costs(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """Whoever gives costs, and no metric, wants the cheapest model."""
+        return given if given.get("costs") is None else {"metric": "cost", **given}
+
     @model_validator(mode="after")
     def _agree(self) -> Self:
         given = [n for n in ("image", "text", "events") if getattr(self, n)]
@@ -174,6 +183,7 @@ class Settings(InputOptions):
                 bool(self.split) + bool(self.time) + (self.test == "all") > 1
             ),
             "Choose one of --workers and --scheduler.": self.workers and self.scheduler,
+            "--metric cost needs --costs.": self.metric == "cost" and self.costs is None,
             "--channels is 1 or 3.": self.channels not in (None, 1, 3),
             "--target names a column twice.": len(set(self.target)) < len(self.target),
             "--methods needs at least one name.": not self.methods,

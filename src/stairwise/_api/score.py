@@ -1,0 +1,207 @@
+"""The agreement of columns of grades: a model and a reader, or two readers."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from pydantic import Field
+
+from stairwise._data.labels import read_groups, read_labels
+from stairwise._data.sheet import Sheet, read_sheet
+from stairwise._data.writing import check_destination, write_sheet
+from stairwise._errors import Problems, StairwiseError
+from stairwise._metrics.agreement import shared_scale
+from stairwise._metrics.grades import Draws, grade_metrics, mean_over_targets, with_level_names
+from stairwise._metrics.resampling import FEW_GROUPS, Resamples, percentile_interval
+from stairwise._scale import Scale
+from stairwise._settings import Names, SheetOptions
+
+logger = logging.getLogger("stairwise")
+
+EVERYONE, UNNAMED, MEAN = "(all)", "(empty)", "(mean)"
+MOST_SUBGROUPS = 1000
+Pair = tuple[str, str]
+
+
+class ScoreOptions(SheetOptions):
+    truth: Names = Field(min_length=1)
+    pred: Names = Field(min_length=1)
+    levels: Names | None = None
+    group: str | None = None
+    by: str | None = None
+    out: Path | None = None
+    resamples: int = Field(2000, ge=100, le=100_000)
+    seed: int = Field(0, ge=0, lt=2**31)
+
+
+def score(
+    sheet: str | os.PathLike[str] | pd.DataFrame,
+    *,
+    truth: str | Sequence[str],
+    pred: str | Sequence[str],
+    levels: str | Sequence[object] | None = None,
+    group: str | None = None,
+    by: str | None = None,
+    out: str | os.PathLike[str] | None = None,
+    resamples: int = 2000,
+    seed: int = 0,
+    worksheet: str | None = None,
+    encoding: str | None = None,
+) -> pd.DataFrame:
+    """The kappas and other metrics of `pred` against `truth`, with 95% intervals.
+
+    The result has the columns metric, value, low and high. The intervals resample the groups in
+    the column `group` (the patients), or else the rows. A row with an empty label is skipped.
+
+    `truth` and `pred` may name several columns: equally many, or one against each of the others.
+    The result then starts with the columns truth and pred, and adds the paired differences, whose
+    pred reads "b - a". `by` names a column of subgroups, and adds the column subgroup.
+
+    >>> readers = pd.DataFrame({"first": [0, 1, 2, 2] * 10, "second": [0, 1, 2, 1] * 10})
+    >>> table = score(readers, truth="first", pred="second").set_index("metric")
+    >>> float(table.loc["accuracy", "value"])
+    0.75
+    """
+    options = ScoreOptions.of(
+        truth=truth,
+        pred=pred,
+        levels=levels,
+        group=group,
+        by=by,
+        out=out,
+        resamples=resamples,
+        seed=seed,
+        worksheet=worksheet,
+        encoding=encoding,
+    )
+    source = sheet if isinstance(sheet, pd.DataFrame) else Path(sheet)
+    if options.out:
+        check_destination(options.out)
+        if isinstance(source, Path) and options.out.resolve() == source.resolve():
+            raise StairwiseError(f"--out {options.out} is the sheet itself. Choose another file.")
+    named = [*options.truth, *options.pred, *filter(None, (options.group, options.by))]
+    opened = read_sheet(source, named, options)
+    pairs = _pairs(opened, options)
+    columns = list(dict.fromkeys(column for pair in pairs for column in pair))
+
+    problems = Problems()
+    scale = _scale(opened, columns, options.levels)
+    ranks = dict(
+        zip(columns, read_labels(opened, columns, scale.levels, problems)[1].T, strict=True)
+    )
+    groups = read_groups(opened, options.group, problems)
+    problems.raise_any()
+    for pair in pairs:
+        _account_for_rows(pair, _labelled(ranks, pair), groups, opened)
+
+    lines = []
+    for subgroup, rows in _subgroups(opened, options.by):
+        drawn = Resamples.draw(groups[rows], options.resamples, options.seed)
+        own = {column: values[rows] for column, values in ranks.items()}
+        for names, draws in _comparisons(pairs, own, scale, drawn):
+            values = np.concatenate(list(draws.values()))
+            figures = zip(draws, values[:, 0], *percentile_interval(values), strict=True)
+            lines += [(*names, subgroup, *figure) for figure in figures]
+    table = pd.DataFrame(
+        lines, columns=["truth", "pred", "subgroup", "metric", "value", "low", "high"]
+    )
+    _warn_of_gaps(table, options.by)
+    table = table.drop(columns=["truth", "pred"] * (len(pairs) == 1) + ["subgroup"] * (not by))
+    if options.out:
+        write_sheet(table, options.out)
+    return table
+
+
+def _pairs(sheet: Sheet, options: ScoreOptions) -> list[Pair]:
+    truth, pred = ([sheet.column(name) for name in side] for side in (options.truth, options.pred))
+    if len(truth) != len(pred) and 1 not in (len(truth), len(pred)):
+        raise StairwiseError(
+            f"--truth names {len(truth)} columns and --pred names {len(pred)}. "
+            "Give equally many, or one on either side."
+        )
+    pairs = zip(truth, pred, strict=True) if len(truth) == len(pred) else product(truth, pred)
+    return list(dict.fromkeys(pairs))
+
+
+def _scale(sheet: Sheet, columns: list[str], levels: Sequence[str] | None) -> Scale:
+    """One scale for all columns, since a rater may leave out a level that the other uses."""
+    declared = levels or next((sheet.orders[c] for c in columns if c in sheet.orders), None)
+    if declared:
+        return Scale(tuple(declared))
+    try:
+        return shared_scale([text for c in columns for text in sheet.cells(c).unique()])
+    except StairwiseError as error:
+        raise StairwiseError(f"{sheet.name}, {' and '.join(map(repr, columns))}: {error}") from None
+
+
+def _labelled(ranks: dict[str, np.ndarray], columns: Sequence[str]) -> np.ndarray:
+    return np.all([ranks[column] >= 0 for column in columns], axis=0)
+
+
+def _account_for_rows(pair: Pair, both: np.ndarray, groups: np.ndarray, sheet: Sheet) -> None:
+    names = f"{pair[0]!r} and {pair[1]!r}"
+    if not both.any():
+        raise StairwiseError(
+            f"{sheet.name}: no row has a label in both {names}. Check the columns."
+        )
+    count = len(pd.unique(groups[both]))
+    logger.info("%s: %d rows in %d groups.", names, both.sum(), count)
+    if not both.all():
+        logger.warning(
+            "%s: %d of %d rows lack a label and are skipped.", names, (~both).sum(), len(both)
+        )
+    if count < FEW_GROUPS:
+        logger.warning("%s: only %d groups, so the intervals are rough at best.", names, count)
+
+
+def _subgroups(sheet: Sheet, by: str | None) -> Iterator[tuple[str, np.ndarray]]:
+    yield EVERYONE, np.arange(len(sheet))
+    if by:
+        codes, names = pd.factorize(sheet.cells(sheet.column(by)), sort=True)
+        if len(names) > MOST_SUBGROUPS:
+            raise StairwiseError(
+                f"--by {by} has {len(names):,} values; the limit is {MOST_SUBGROUPS:,}. It takes "
+                "a column such as site or sex. For the patient, use --group."
+            )
+        for code, name in enumerate(names):
+            yield name or UNNAMED, np.flatnonzero(codes == code)
+
+
+def _comparisons(
+    pairs: list[Pair], ranks: dict[str, np.ndarray], scale: Scale, resamples: Resamples
+) -> Iterator[tuple[Pair, Draws]]:
+    """Each pair; their mean if they are separate findings; then their paired differences."""
+
+    def measure(pair: Pair, rows: np.ndarray) -> Draws:
+        truth, given = (ranks[column][rows] for column in pair)
+        return grade_metrics(truth, given[None], len(scale), resamples.of_rows(rows))
+
+    each = [measure(pair, _labelled(ranks, pair)) for pair in pairs]
+    for pair, draws in zip(pairs, each, strict=True):
+        yield pair, with_level_names(draws, scale.levels)
+    if len(pairs) > 1 and len(ranks) == 2 * len(pairs):
+        yield (MEAN, MEAN), mean_over_targets(each)
+    for index, pair in enumerate(pairs[1:], start=1):
+        base = next((other for other in pairs[:index] if other[0] == pair[0]), pairs[0])
+        rows = _labelled(ranks, (*pair, *base))
+        later, earlier = measure(pair, rows), measure(base, rows)
+        difference = {metric: later[metric] - earlier[metric] for metric in later}
+        truth, pred = (a if a == b else f"{a} - {b}" for a, b in zip(pair, base, strict=True))
+        yield (truth, pred), with_level_names(difference, scale.levels)
+
+
+def _warn_of_gaps(table: pd.DataFrame, by: str | None) -> None:
+    undefined = table[(table["metric"] == "kappa") & table["value"].isna()]
+    for truth, pred, subgroup in undefined[["truth", "pred", "subgroup"]].to_numpy():
+        logger.warning(
+            "Kappa is undefined for %r and %r%s: no row has both labels, or both give one level.",
+            truth,
+            pred,
+            f" in the subgroup {subgroup!r}" if by else "",
+        )

@@ -1,0 +1,1 @@
+"""Calibrated level probabilities, and intervals of levels made from them."""

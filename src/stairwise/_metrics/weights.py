@@ -1,0 +1,95 @@
+"""What each disagreement weighs, and Cohen's kappa under those weights."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sized
+from typing import Any
+
+import numpy as np
+
+from stairwise._errors import StairwiseError, unknown
+
+KAPPAS = {"kappa": None, "kappa-linear": "linear", "kappa-quadratic": "quadratic"}
+
+
+def disagreement(num_levels: int, weights: Any = None) -> np.ndarray:
+    """The (true, given) matrix of disagreement weights for None, a name or a user's matrix.
+
+    >>> disagreement(3, "quadratic")[0]
+    array([0., 1., 4.])
+    """
+    ranks = np.arange(num_levels, dtype=float)
+    distance = np.abs(ranks[:, None] - ranks)
+    if weights is None:
+        return np.sign(distance)
+    if isinstance(weights, str):
+        if weights not in ("linear", "quadratic"):
+            raise unknown("weighting", weights, ("linear", "quadratic"))
+        return distance if weights == "linear" else distance**2
+    matrix = level_matrix(weights, num_levels, "The weights")
+    if (matrix.diagonal() == 1).all() and (matrix <= 1).all():
+        return 1 - matrix
+    if matrix.diagonal().any():
+        raise StairwiseError(
+            "The weights need zeros on the diagonal (disagreement weights), "
+            "or ones there and nothing greater elsewhere (agreement weights)."
+        )
+    return matrix
+
+
+def level_matrix(values: Any, num_levels: int, what: str) -> np.ndarray:
+    """Check a user's matrix with one row per true level and one column per given level."""
+    wanted = (
+        f"{what} must be {num_levels} rows of {num_levels} numbers: "
+        "a row for each true level, a column for each given level"
+    )
+    try:
+        matrix = np.array(values, dtype=float)
+    except (TypeError, ValueError):
+        raise StairwiseError(f"{wanted}.") from None
+    if matrix.shape != (num_levels, num_levels):
+        raise StairwiseError(f"{wanted}. The shape given is {matrix.shape}.")
+    if not np.isfinite(matrix).all() or (matrix < 0).any():
+        raise StairwiseError(f"{what} must be finite and not negative.")
+    return matrix
+
+
+def cost_matrices(costs: Any, scales: Mapping[str, Sized]) -> dict[str, np.ndarray | None]:
+    """Each target's checked --costs, from None, one matrix for all, or a matrix for each."""
+    if costs is None:
+        return dict.fromkeys(scales)
+    each = costs if isinstance(costs, Mapping) else dict.fromkeys(scales, costs)
+    if each.keys() != scales.keys():
+        raise StairwiseError(
+            f"--costs has matrices for {', '.join(each)}, but the targets are {', '.join(scales)}. "
+            "Give one for each target, or one for all."
+        )
+    return {
+        target: level_matrix(each[target], len(scale), f"--costs for {target!r}")
+        for target, scale in scales.items()
+    }
+
+
+def quotient(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
+    """Divide, with NaN for "undefined" where there is nothing to divide by."""
+    return numerator / np.where(denominator > 0, denominator, np.nan)
+
+
+def kappa_of_sums(
+    observed: np.ndarray, truth: np.ndarray, given: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    """Kappa from the summed disagreement (..., R) and both raters' level counts (..., K, R)."""
+    by_chance = ((weights.T @ truth) * given).sum(axis=-2)
+    return 1 - quotient(observed * truth.sum(axis=-2), by_chance)
+
+
+def kappa_of_counts(counts: np.ndarray, weights: np.ndarray) -> float:
+    """Kappa of a (true, given) table of counts; NaN where chance agreement is perfect."""
+    truth, given = counts.sum(axis=1)[:, None], counts.sum(axis=0)[:, None]
+    return kappa_of_sums((counts * weights).sum(), truth, given, weights).item()
+
+
+def confusion(truth: np.ndarray, given: np.ndarray, num_levels: int) -> np.ndarray:
+    """The (true, given) table of counts of two arrays of ranks with none missing."""
+    cells = np.bincount(truth * num_levels + given, minlength=num_levels**2)
+    return cells.reshape(num_levels, num_levels)

@@ -1,0 +1,114 @@
+"""The raw outputs of a study's trainings, and predictions.parquet, which holds them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from stairwise._data.dataset import Dataset
+from stairwise._files import atomic
+from stairwise._methods import Layout, Method
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """One backbone and method in one partition. Member = fold * repeats + repeat."""
+
+    val: tuple[np.ndarray, ...]  # per member, (its fold's validation rows, width)
+    test: np.ndarray  # (members, test rows, width)
+
+
+Runs = dict[tuple[str, Method], dict[int, Outputs]]
+
+_NAME = pa.dictionary(pa.int32(), pa.string())
+SCHEMA = pa.schema(
+    [
+        ("backbone", _NAME),
+        ("method", _NAME),
+        ("outer", pa.int32()),
+        ("fold", pa.int32()),
+        ("repeat", pa.int32()),
+        ("split", _NAME),
+        ("target", _NAME),
+        ("row", pa.int64()),
+        ("rank", pa.int32()),
+        ("outputs", pa.list_(pa.float32())),
+    ]
+)
+ROW_GROUP = 2**18
+
+
+def layout_of(method: Method, dataset: Dataset) -> Layout:
+    return Layout(method, tuple(len(scale) for scale in dataset.scales.values()))
+
+
+def write_predictions(path: Path, runs: Runs, dataset: Dataset) -> None:
+    """One line per training, validation or test row, and target, written a part at a time."""
+    with (
+        atomic(path) as scratch,
+        scratch.open("wb") as file,
+        # Without the stored schema, names read back as plain text and not as categories.
+        pq.ParquetWriter(file, SCHEMA, compression="zstd", store_schema=False) as writer,
+    ):
+        waiting: list[pa.RecordBatch] = []
+        for batch in _batches(runs, dataset):
+            if sum(map(len, waiting)) >= ROW_GROUP:
+                writer.write_table(pa.Table.from_batches(waiting))
+                waiting.clear()
+            waiting.append(batch)
+        writer.write_table(pa.Table.from_batches(waiting, SCHEMA))
+
+
+def read_predictions(path: Path, methods: tuple[Method, ...], dataset: Dataset) -> Runs:
+    """The runs that `write_predictions` wrote, from which every score can be recomputed."""
+    frame = pq.read_table(path).to_pandas()
+    by_spec = {method.spec: method for method in methods}
+    runs: Runs = {}
+    for (backbone, spec, outer), part in frame.groupby(["backbone", "method", "outer"], sort=False):
+        sides: dict[str, list[np.ndarray]] = {"val": [], "test": []}
+        for (_, _, split), lines in part.groupby(["fold", "repeat", "split"]):
+            targets = [lines["outputs"][lines["target"] == name] for name in dataset.scales]
+            sides[split].append(np.hstack([np.stack(cells.tolist()) for cells in targets]))
+        val = sides["val"]
+        test = np.stack(sides["test"] or [outputs[:0] for outputs in val])
+        runs.setdefault((backbone, by_spec[spec]), {})[int(outer)] = Outputs(tuple(val), test)
+    return runs
+
+
+def _batches(runs: Runs, dataset: Dataset) -> Iterator[pa.RecordBatch]:
+    partitions = {partition.outer: partition for partition in dataset.partitions}
+    sheet_rows = np.asarray(dataset.rows)
+    for (backbone, method), by_outer in runs.items():
+        layout = layout_of(method, dataset)
+        for outer, outputs in sorted(by_outer.items()):
+            partition = partitions[outer]
+            for member, val in enumerate(outputs.val):
+                fold, repeat = divmod(member, dataset.settings.repeats)
+                sides = (
+                    ("val", partition.folds[fold].val, val),
+                    ("test", partition.test, outputs.test[member]),
+                )
+                for split, positions, values in sides:
+                    parts = zip(dataset.scales, layout.split(values), strict=True)
+                    for column, (target, part) in enumerate(parts):
+                        key = (backbone, method.spec, outer, fold, repeat, split, target)
+                        ranks = dataset.ranks[positions, column]
+                        yield _batch(key, sheet_rows[positions], ranks, part)
+
+
+def _batch(
+    key: tuple[str | int, ...], rows: np.ndarray, ranks: np.ndarray, outputs: np.ndarray
+) -> pa.RecordBatch:
+    same = np.zeros(len(rows), dtype=np.int32)
+    repeated = [
+        pa.DictionaryArray.from_arrays(same, [value]) if isinstance(value, str) else same + value
+        for value in key
+    ]
+    offsets = np.arange(len(rows) + 1, dtype=np.int32) * outputs.shape[1]
+    lists = pa.ListArray.from_arrays(offsets, outputs.astype(np.float32).ravel())
+    return pa.record_batch([*repeated, rows, ranks.astype(np.int32), lists], schema=SCHEMA)
