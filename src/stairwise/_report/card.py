@@ -114,7 +114,7 @@ def _card(
         *warnings,
         "Scores hold for data like the study's. Test the model afresh on data from another site, "
         "device, period or population.",
-        "It learnt from the labels given, with their errors and habits. Subgroups were not examined.",
+        "It learnt the errors and habits of its labels. Subgroups were not examined.",
         f"Intervals of levels aim at {percent(settings.coverage)} coverage, approximately, and "
         "over all levels together: a rare level may be covered less often.",
         f"It gives a level to any {noun}, even one unlike all that it was trained on.",

@@ -11,6 +11,8 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from stairwise._methods.base import PAPER_DECODERS
+from stairwise._metrics import KAPPAS, LOWER_IS_BETTER
 from stairwise._report.drawing import (
     ACCENT,
     FAINT,
@@ -25,9 +27,9 @@ from stairwise._report.drawing import (
     short,
     text_inches,
 )
-from stairwise._report.selection import PAPER_DECODERS, Findings, Row, places
+from stairwise._report.selection import Findings, Row, places
 from stairwise._report.tables import averaged, subject
-from stairwise._report.terms import KAPPAS, Score, capital, term, with_interval
+from stairwise._report.terms import Score, capital, term, with_interval
 
 MOST_FOREST_ROWS = 40
 LINE = 0.205  # inches from one row to the next
@@ -75,7 +77,7 @@ def forest(found: Findings) -> Drawing:
         figure,
         "forest",
         f"{shown}, in order of validation score{cut}. Each is tested with its folds "
-        f"averaged{averaged(found)}. {'Lower' if term(metric).lower_is_better else 'Higher'} is "
+        f"averaged{averaged(found)}. {'Lower' if metric in LOWER_IS_BETTER else 'Higher'} is "
         f"better. On the right, paired differences from {subject(found)}, with 95% intervals "
         "corrected for their number: one that holds zero is not distinguishable.",
     )
@@ -115,7 +117,7 @@ def across_backbones(found: Findings) -> Drawing:
     return finish(
         _changes_of_place(found, columns),
         "places-backbones",
-        f"How the places by {term(found.metric).name} change from one backbone's table to the next.",
+        f"How the places by {term(found.metric).name} change between the backbones' tables.",
     )
 
 

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import pandas as pd
 
-from stairwise._report.terms import Score, backbone_labels, term
+from stairwise._methods.base import PAPER_DECODERS
+from stairwise._metrics import LOWER_IS_BETTER
+from stairwise._report.terms import Score, backbone_labels
+from stairwise._study import evaluate
+from stairwise._study.tables import KEY
 
 if TYPE_CHECKING:
     from stairwise._study.saved import Study
-
-MEAN = "(mean)"
-KEY = ["backbone", "method", "decoder"]
-PAPER_DECODERS = ("argmax", "l1", "dot")
 
 
 class Row(NamedTuple):
@@ -24,7 +24,7 @@ class Row(NamedTuple):
     decoder: str
 
 
-SELECTED = Row("(selected)", "(selected)", "(selected)")
+SELECTED = Row(evaluate.SELECTED, evaluate.SELECTED, evaluate.SELECTED)
 
 
 class Findings:
@@ -40,12 +40,13 @@ class Findings:
         self.summary = study.summary
         self.metric: str = study.settings.metric
         self.targets = study.settings.target
-        self.overall = MEAN if len(self.targets) > 1 else self.targets[0]
+        self.overall = evaluate.MEAN if len(self.targets) > 1 else self.targets[0]
         self.nested = study.settings.test == "all"
         self.saved = Row(study.summary.backbone, study.summary.method, study.summary.decoder)
         self.recommended = SELECTED if self.nested else self.saved
         ordered = study.table("validation")
-        self.validation = dict(zip(_rows(ordered), ordered["value"], strict=True))
+        self.validation = dict(zip(_rows(ordered), ordered["value"].tolist(), strict=True))
+        self.validation.pop(SELECTED, None)
         self.backbones = backbone_labels(row.backbone for row in self.validation)
 
     @cached_property
@@ -111,7 +112,7 @@ class Findings:
             return "undefined"
         if gap.low <= 0 <= gap.high:
             return "not distinguishable"
-        return "better" if (gap.high < 0) == term(self.metric).lower_is_better else "worse"
+        return "better" if (gap.high < 0) == (self.metric in LOWER_IS_BETTER) else "worse"
 
     @cached_property
     def levels(self) -> dict[str, list[str]]:
@@ -128,7 +129,7 @@ class Findings:
 
     def label(self, row: Row) -> str:
         if row == SELECTED:
-            return "(selected)"
+            return row.method
         backbone = [self.backbones[row.backbone]] if len(self.backbones) > 1 else []
         return " / ".join([*backbone, row.method, row.decoder])
 
@@ -150,7 +151,7 @@ def places(values: Sequence[float], metric: str) -> list[int | None]:
     [2, 1, 2, 4, None]
     """
     rounded = pd.Series([round(value, 3) for value in values], dtype=float)
-    ranked = rounded.rank(method="min", ascending=term(metric).lower_is_better)
+    ranked = rounded.rank(method="min", ascending=metric in LOWER_IS_BETTER)
     return [None if pd.isna(place) else int(place) for place in ranked]
 
 

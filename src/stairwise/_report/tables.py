@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from stairwise._metrics import KAPPAS, LOWER_IS_BETTER
 from stairwise._report.selection import SELECTED, Findings, Row, places
 from stairwise._report.table import Column, Table
 from stairwise._report.terms import (
-    KAPPAS,
     METRICS,
     Score,
     capital,
@@ -31,7 +31,7 @@ def overall(found: Findings) -> Table:
     scores = [found.score(found.recommended, metric) for metric in metrics]
     cells = [with_interval(score, metric) for score, metric in zip(scores, metrics, strict=True)]
     meanings = [
-        term(metric).meaning + (" Lower is better." if term(metric).lower_is_better else "")
+        term(metric).meaning + (" Lower is better." if metric in LOWER_IS_BETTER else "")
         for metric in metrics
     ]
     return Table(

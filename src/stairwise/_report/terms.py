@@ -14,14 +14,12 @@ NOT_A_DEVICE = (
     "the care of a patient."
 )
 UNDEFINED = "undefined"
-KAPPAS = ("kappa", "kappa-linear", "kappa-quadratic")
 
 
 class Term(NamedTuple):
     name: str
     meaning: str
     share: bool = False
-    lower_is_better: bool = False
 
 
 METRICS = {
@@ -30,16 +28,14 @@ METRICS = {
     "kappa-quadratic": Term("quadratic kappa", "A miss counts by its squared distance."),
     "accuracy": Term("accuracy", "Given exactly the true level.", share=True),
     "within-one": Term("accuracy within one level", "Off by one level at most.", share=True),
-    "mae": Term("MAE", "Mean absolute error, in levels.", lower_is_better=True),
-    "macro-mae": Term("macro MAE", "MAE with each true level weighed alike.", lower_is_better=True),
-    "cost": Term("mean cost", "By the cost matrix that was given.", lower_is_better=True),
-    "bce": Term("BCE", "Cross-entropy, summed over the thresholds.", lower_is_better=True),
-    "emd": Term("EMD", "Expected distance from the true level.", lower_is_better=True),
-    "calibration-error": Term(
-        "calibration error", "Gap between probabilities and frequencies.", lower_is_better=True
-    ),
+    "mae": Term("MAE", "Mean absolute error, in levels."),
+    "macro-mae": Term("macro MAE", "MAE with each true level weighed alike."),
+    "cost": Term("mean cost", "By the cost matrix that was given."),
+    "bce": Term("BCE", "Cross-entropy, summed over the thresholds."),
+    "emd": Term("EMD", "Expected distance from the true level."),
+    "calibration-error": Term("calibration error", "Gap between probabilities and frequencies."),
     "coverage": Term("coverage", "The interval of levels holds the true one.", share=True),
-    "interval-width": Term("interval width", "Levels in that interval.", lower_is_better=True),
+    "interval-width": Term("interval width", "Levels in that interval."),
 }
 
 DECODERS = {

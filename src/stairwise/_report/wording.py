@@ -6,7 +6,9 @@ import math
 from collections import Counter
 from typing import TYPE_CHECKING
 
-from stairwise._report.selection import PAPER_DECODERS, Findings
+from stairwise._methods.base import PAPER_DECODERS
+from stairwise._metrics import LOWER_IS_BETTER
+from stairwise._report.selection import Findings
 from stairwise._report.terms import (
     counted,
     listed,
@@ -80,7 +82,7 @@ def _how_good(found: Findings) -> str:
             f", the mean of {counted(len(defined), 'target')}, which range from "
             f"{number(min(defined), metric)} to {number(max(defined), metric)}"
         )
-    return text + ("; lower is better." if term(metric).lower_is_better else ".")
+    return text + ("; lower is better." if metric in LOWER_IS_BETTER else ".")
 
 
 def _lead(found: Findings) -> str:

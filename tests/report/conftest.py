@@ -1,0 +1,156 @@
+"""Studies with synthetic outputs in place of trainings, scored by the real statistics."""
+
+import functools
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from stairwise._data.splits import make_partitions
+from stairwise._methods import Encoding, expand_methods
+from stairwise._scale import Scale
+from stairwise._settings import Settings
+from stairwise._study.evaluate import evaluate
+from stairwise._study.predictions import Outputs
+
+FIVE = ("None", "(+)", "+", "++", "+++")
+AWKWARD = ("<b>", "$x$", "=1+1", "++", "[a_b]&50%", "--", "重度")
+CASES = {
+    "plain": {},
+    "many": {
+        "levels": {"../x": AWKWARD, "</script>": ("no", "yes")},
+        "backbone": ["/home/someone/net", "google/vit-base"],
+        "methods": "onehot,condor",
+        "missing": 0.1,
+    },
+    "nested": {"test": "all", "methods": "progress,condor", "metric": "mae", "group": None},
+    "one training": {"split": "part", "methods": "condor", "image": None, "text": "note"},
+    "undefined": {"constant": True, "methods": "onehot", "image": None, "features": "a,b"},
+    "long scale": {
+        "levels": {"score": tuple(map(str, range(20)))},
+        "methods": "continuous",
+        "metric": "accuracy",
+        "image": None,
+        "events": "/home/someone/events.csv",
+        "id": "stay",
+    },
+}
+
+
+def synthetic_outputs(method, num_levels, scores):
+    if isinstance(method, Encoding):
+        table, ranks = method.table(num_levels), np.arange(num_levels)
+        weights = np.exp(-((scores[:, None] - ranks) ** 2))
+        return weights / weights.sum(axis=1, keepdims=True) @ table
+    if method.width(num_levels) == num_levels:
+        return -((scores[:, None] - np.arange(num_levels)) ** 2)
+    return 2 * (scores[:, None] - np.arange(method.width(num_levels)) - 0.5)
+
+
+def synthetic_study(folder, *, rows=300, missing=0.0, constant=False, **options):
+    levels = options.pop("levels", {"grade": FIVE})
+    defaults = {"image": "image", "group": "patient", "backbone": "resnet18", "mode": "frozen"}
+    defaults |= {"methods": "paper,condor", "folds": 2, "resamples": 100}
+    settings = Settings.of(**defaults | options, target=list(levels), levels=levels)
+    random = np.random.default_rng(0)
+    ranks = np.stack([random.integers(len(scale), size=rows) for scale in levels.values()], axis=1)
+    ranks *= not constant
+    seen = ranks + random.normal(0, 0.7 * (not constant), ranks.shape)
+    ranks[random.random(ranks.shape) < missing] = -1
+    groups = np.array([f"secret-{row // 2 if settings.group else row}" for row in range(rows)])
+    sides = np.repeat(["train", "val", "test"], rows // 3) if settings.split else None
+    partitions = make_partitions(ranks, groups, settings, sides=sides)
+    dataset = SimpleNamespace(
+        settings=settings,
+        rows=np.arange(rows),
+        scales={name: Scale(scale) for name, scale in levels.items()},
+        ranks=ranks,
+        groups=groups,
+        partitions=partitions,
+    )
+
+    def outputs(method, positions):
+        scores = seen[positions] + random.normal(0, 0.3, seen[positions].shape)
+        sizes = map(len, levels.values())
+        return np.hstack([synthetic_outputs(method, k, scores[:, t]) for t, k in enumerate(sizes)])
+
+    runs = {
+        (backbone, method): {
+            part.outer: Outputs(
+                tuple(outputs(method, fold.val) for fold in part.folds),
+                np.stack([outputs(method, part.test) for _ in part.folds]),
+            )
+            for part in partitions
+        }
+        for backbone in settings.backbone
+        for method in expand_methods(settings.methods)
+    }
+    evaluation = evaluate(runs, dataset)
+    tested = np.concatenate([part.test for part in partitions])
+    folds = len(partitions[0].folds)
+    tables = evaluation.tables | {
+        "levels": level_counts(levels, ranks, tested),
+        "curves": pd.DataFrame(
+            [
+                (backbone, method.spec, 0, fold, 0, epoch, 1 / epoch, 1 / epoch + epoch / 50)
+                for backbone, method in runs
+                for fold in range(folds)
+                for epoch in range(1, 9 + fold)
+            ],
+            columns="backbone method outer fold repeat epoch train_loss val_loss".split(),  # noqa: SIM905
+        ),
+    }
+    summary = SimpleNamespace(
+        rows=rows,
+        groups=len(set(groups)),
+        test_rows=len(tested),
+        test_groups=len(set(groups[tested])),
+        skipped=0,
+        trainings=len(runs) * sum(len(part.folds) for part in partitions),
+        folds=folds,
+        backbone=evaluation.choice.backbone,
+        method=evaluation.choice.method.spec,
+        decoder=evaluation.choice.decoder,
+        warnings=evaluation.warnings,
+        failures=[],
+        backbones={name: f"Synthetic outputs stand in for {name}." for name in settings.backbone},
+        versions={"stairwise": "0.1.0"},
+    )
+    return SimpleNamespace(
+        folder=folder,
+        settings=settings,
+        results=tables["results"],
+        table=tables.__getitem__,
+        summary=summary,
+    )
+
+
+def level_counts(levels, ranks, tested):
+    lines = []
+    for column, (target, scale) in zip(ranks.T, levels.items(), strict=True):
+        for rank, level in [*enumerate(scale), (-1, "(missing)")]:
+            test = (column[tested] == rank).sum()
+            lines.append((target, level, (column == rank).sum() - test, 0, test))
+    return pd.DataFrame(lines, columns=["target", "level", "train", "val", "test"])
+
+
+@pytest.fixture(scope="session")
+def study_of(tmp_path_factory):
+    """The study of one of the CASES. It is shared, so copy it before any change."""
+    return functools.cache(
+        lambda case: synthetic_study(tmp_path_factory.mktemp("study"), **CASES[case])
+    )
+
+
+@pytest.fixture(scope="session")
+def report_of(study_of):
+    """The path of one case's report."""
+    from stairwise._report.page import write_report
+
+    return functools.cache(lambda case: write_report(study_of(case)))
+
+
+@pytest.fixture(params=CASES)
+def case(request):
+    return request.param

@@ -1,0 +1,73 @@
+import shutil
+from xml.etree import ElementTree
+
+import pandas as pd
+import pytest
+
+pytestmark = pytest.mark.slow
+
+UNFOLD = "document.querySelectorAll('details').forEach(part => part.open = true)"
+OVERFLOW = "document.documentElement.scrollWidth - document.documentElement.clientWidth"
+CLIPPED_LABELS = """[...document.querySelectorAll('svg text')].filter(text => {
+    const own = text.getBoundingClientRect(), frame = text.ownerSVGElement.getBoundingClientRect();
+    return own.left < frame.left - 1 || own.right > frame.right + 1
+        || own.top < frame.top - 1 || own.bottom > frame.bottom + 1;
+}).map(text => text.textContent)"""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    api = pytest.importorskip("playwright.sync_api")
+    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    if program is None:
+        pytest.skip("chromium is not on the PATH")
+    with api.sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)
+
+
+@pytest.fixture
+def page(browser):
+    with browser.new_context() as context:
+        yield context.new_page()
+
+
+@pytest.mark.parametrize("width", [1366, 360])
+def test_the_page_fits_and_loads_nothing(page, report_of, case, width):
+    address, complaints, requests = report_of(case).as_uri(), [], []
+    page.on("console", lambda message: complaints.append(message.text))
+    page.on("pageerror", complaints.append)
+    page.on("request", lambda request: requests.append(request.url))
+    page.set_viewport_size({"width": width, "height": 800})
+    page.goto(address)
+    assert not page.locator("#all-rows table").is_visible()
+    page.evaluate(UNFOLD)
+    assert page.evaluate(OVERFLOW) == 0
+    assert page.evaluate(CLIPPED_LABELS) == []
+    assert complaints == []
+    assert requests == [address]
+
+
+def test_tables_and_figures_download(page, report_of, tmp_path):
+    page.goto(report_of("many").as_uri())
+    for name in ("levels-x.csv", "levels-x.tex", "forest.svg"):
+        page.evaluate(UNFOLD)
+        with page.expect_download() as started:
+            page.click(f"a[download='{name}']")
+        assert started.value.suggested_filename == name
+        started.value.save_as(tmp_path / name)
+    assert list(pd.read_csv(tmp_path / "levels-x.csv")["level"])[-1] == "重度"
+    assert r"\bottomrule" in (tmp_path / "levels-x.tex").read_text(encoding="utf-8")
+    assert "recommended" in ElementTree.parse(tmp_path / "forest.svg").getroot().itertext()
+
+
+def test_printing_unfolds_the_targets_and_cuts_nothing_off(page, report_of, case):
+    page.goto(report_of(case).as_uri())
+    page.emulate_media(media="print")
+    page.set_viewport_size({"width": 680, "height": 1000})  # A4 less its margins
+    assert page.evaluate(OVERFLOW) == 0
+    shown = "parts => parts.map(part => part.checkVisibility())"
+    assert all(page.eval_on_selector_all("#model figure", shown))
+    assert not any(page.eval_on_selector_all(".downloads, #all-rows table", shown))
+    assert page.pdf(format="A4").startswith(b"%PDF")
+    page.evaluate(UNFOLD)
+    assert page.evaluate(OVERFLOW) == 0

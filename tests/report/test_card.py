@@ -1,0 +1,50 @@
+from markdown_it import MarkdownIt
+
+from stairwise._report.card import model_card, untested_card
+
+
+def rendered(card):
+    return MarkdownIt("commonmark").enable("table").render(card)
+
+
+def test_every_card_states_its_limits_and_nothing_private(study_of, case):
+    card = model_card(study_of(case))
+    assert "research software, not a medical device" in card
+    assert "## Limits" in card
+    assert "secret-" not in card
+    assert "someone" not in card
+
+
+def test_the_card_holds_the_data_the_split_and_scores_with_intervals(study_of):
+    study = study_of("plain")
+    card = model_card(study)
+    score = study.results.query("recommended and target == 'grade' and metric == 'mae'").iloc[0]
+    assert f"| MAE | {score['value']:.3f} ({score['low']:.3f} to {score['high']:.3f}) |" in card
+    assert "300 images from 150 patients" in card
+    assert "20% of the patients were held out" in card
+    counts = study.table("levels").iloc[0]
+    assert f"| grade | None | {counts['train']} | {counts['test']} |" in card
+
+
+def test_levels_stay_text_in_markdown(study_of):
+    html = rendered(model_card(study_of("many")))
+    for cell in ("&lt;b&gt;", "$x$", "=1+1", "++", "[a_b]&amp;50%", "&lt;/script&gt;"):
+        assert f"<td>{cell}</td>" in html
+    assert "<b>" not in html
+
+
+def test_a_model_from_fit_is_called_untested(study_of):
+    study = study_of("plain")
+    card = untested_card(
+        study.settings,
+        study.table("levels"),
+        backbone="/home/someone/net",
+        method="condor",
+        decoder="median",
+        validation=0.71234,
+        folds=5,
+        about="The weights of /home/someone/net.",
+    )
+    assert "has not been tested. Its validation quadratic kappa is 0.712" in card
+    assert "held out" not in card
+    assert "someone" not in card

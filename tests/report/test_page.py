@@ -1,0 +1,152 @@
+import base64
+import copy
+import csv
+import io
+import re
+import subprocess
+import sys
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import matplotlib
+import pytest
+from PIL import Image
+
+from stairwise._report.page import write_report
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.texts, self.downloads = [], [], {}
+        self.source = path.read_text(encoding="utf-8")
+        self.feed(self.source)
+        self.text = " ".join(" ".join(self.texts).split())
+
+    def handle_starttag(self, tag, attrs):
+        attrs = dict(attrs)
+        self.tags.append((tag, attrs))
+        if "download" in attrs:
+            content = base64.b64decode(attrs["href"].partition(",")[2]).decode("utf-8-sig")
+            self.downloads[attrs["download"]] = content
+
+    def handle_data(self, data):
+        if self.lasttag != "style":
+            self.texts.append(data)
+
+    def csv(self, name):
+        return list(csv.DictReader(io.StringIO(self.downloads[name])))
+
+
+def test_every_report_is_self_contained_private_and_well_formed(report_of, case):
+    page = Page(report_of(case))
+    assert not {tag for tag, _ in page.tags} & {"script", "img", "image", "iframe", "b"}
+    links = [v for _, attrs in page.tags for k, v in attrs.items() if k.endswith(("href", "src"))]
+    assert all(link.startswith(("#", "data:")) for link in links)
+    ids = [attrs["id"] for _, attrs in page.tags if "id" in attrs]
+    assert len(ids) == len(set(ids))
+    assert {link[1:] for link in links if link.startswith("#")} <= set(ids)
+    for text in (page.source, *page.downloads.values()):
+        assert "secret-" not in text
+        assert "someone" not in text
+    assert "research software, not a medical device" in page.text
+    assert not re.search(r"\bnan\b", page.text, re.IGNORECASE)
+    for name, content in page.downloads.items():
+        assert re.fullmatch(r"[\w-]+\.(csv|tex|svg)", name)
+        if name.endswith(".svg"):
+            ElementTree.fromstring(content)
+    assert len(page.source) < 2_000_000
+
+
+def test_the_papers_table_holds_single_models_placed_among_the_rows_shown(report_of, study_of):
+    lines = Page(report_of("plain")).csv("kappas-resnet18-grade.csv")
+    assert sum(line["decoder"] in ("argmax", "l1", "dot") for line in lines) == 10
+    results = study_of("plain").results.query("scope == 'single' and target == 'grade'")
+    results = results.set_index(["method", "decoder", "metric"])
+    for metric in ("kappa", "kappa-linear", "kappa-quadratic"):
+        printed = [round(float(line[metric]), 3) for line in lines]
+        for line, value in zip(lines, printed, strict=True):
+            saved = results.loc[line["method"], line["decoder"], metric]
+            assert float(line[metric]) == saved["value"]
+            assert float(line[f"{metric} sd"]) == saved["sd"]
+            assert int(line[f"{metric} place"]) == 1 + sum(other > value for other in printed)
+
+
+def test_the_folded_table_holds_every_row(report_of, study_of):
+    lines = Page(report_of("plain")).csv("all-rows.csv")
+    differences = study_of("plain").table("differences")
+    assert [line["method"] for line in lines] == list(differences["method"])
+    told_apart = [line["verdict"] in ("better", "worse") for line in lines]
+    assert told_apart == list(differences["distinguishable"])
+
+
+def test_awkward_levels_stay_text_in_every_format(report_of, study_of):
+    page = Page(report_of("many"))
+    levels = study_of("many").settings.levels["../x"]
+    assert set(levels) <= set(page.texts)
+    drawn = ElementTree.fromstring(page.downloads["confusion-x.svg"])
+    assert set(levels) <= set(drawn.itertext())
+    written = [line["level"] for line in page.csv("levels-x.csv")]
+    assert written == ["<b>", "$x$", "'=1+1", "++", "[a_b]&50%", "--", "重度"]
+    starts = [line.partition(" & ")[0] for line in page.downloads["levels-x.tex"].splitlines()]
+    assert {r"\textless{}b\textgreater{}", r"\$x\$", r"{[}a\_b]\&50\%", "-{}-"} <= set(starts)
+
+
+def test_several_targets_and_backbones_get_their_own_tables_and_figures(report_of):
+    page = Page(report_of("many"))
+    assert {
+        "kappas-net-mean.csv",
+        "kappas-google-vit-base-script.tex",
+        "places-net.svg",
+        "places-backbones.svg",
+        "learning-curves-net.svg",
+        "reliability-script.svg",
+        "targets.csv",
+    } <= page.downloads.keys()
+    counts = page.csv("level-counts.csv")
+    missing = sum(int(x["training"]) + int(x["test"]) for x in counts if x["level"] == "(missing)")
+    assert f"Missing labels ({missing})" in page.text
+
+
+@pytest.mark.parametrize(
+    ("name", "phrase"),
+    [
+        ("plain", "20% of the patients were held out"),
+        ("plain", "not the framework paper's own"),
+        ("nested", "is not itself tested"),
+        ("nested", "No grouping was given"),
+        ("nested", "Lower is better"),
+        ("one training", "One training each, so there is no SD"),
+        ("one training", "taken from the column “part”"),
+        ("undefined", "undefined"),
+        ("undefined", "never predicts"),
+        ("long scale", "from records"),
+    ],
+)
+def test_the_report_says_what_is_special_about_its_study(report_of, name, phrase):
+    assert phrase in Page(report_of(name)).text
+
+
+def test_cases_appear_only_in_a_gallery_and_matplotlibrc_has_no_say(study_of, tmp_path):
+    study = copy.copy(study_of("one training"))
+    study.folder = tmp_path
+    png = io.BytesIO()
+    Image.new("L", (8, 8)).save(png, "PNG")
+    with matplotlib.rc_context({"text.usetex": True}):
+        page = Page(write_report(study, gallery=[('<i>"row 3', png.getvalue()), ("row 4", None)]))
+        assert matplotlib.rcParams["text.usetex"]
+    assert [attrs["alt"] for tag, attrs in page.tags if tag == "img"] == ['<i>"row 3']
+    assert "row 4" in page.texts
+    assert "shows individual cases" in page.text
+
+
+def test_redrawing_gives_the_same_bytes(report_of, study_of):
+    first = report_of("one training").read_bytes()
+    assert write_report(study_of("one training")).read_bytes() == first
+
+
+def test_the_report_needs_neither_torch_nor_pyplot():
+    code = (
+        "import sys, stairwise._report.page; print({'torch', 'matplotlib.pyplot'} & {*sys.modules})"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -1,0 +1,110 @@
+import copy
+import math
+
+import pytest
+
+from stairwise._report import paragraph
+from stairwise._report.selection import Findings, leading_rows, places
+from stairwise._report.terms import Score, backbone_labels, with_interval
+from stairwise._report.wording import cautions, headline
+from stairwise._settings import Settings
+
+
+def with_differences(study, low, high):
+    differences = study.table("differences").assign(difference=(low + high) / 2, low=low, high=high)
+    changed = copy.copy(study)
+    changed.table = lambda name: differences if name == "differences" else study.table(name)
+    return changed
+
+
+@pytest.mark.parametrize("name", ["plain", "many", "nested"])
+def test_the_headline_quotes_the_row_marked_recommended(study_of, name):
+    study = study_of(name)
+    marked = study.results.query("recommended and target == '(mean)'").set_index("metric")
+    score = marked.loc[study.settings.metric]
+    text = " ".join(headline(study))
+    assert f"{score['value']:.3f} (95% CI {score['low']:.3f} to {score['high']:.3f})" in text
+    assert f"{marked.loc['accuracy', 'value']:.1%}" in text
+    assert f"{study.summary.method} with the {study.summary.decoder} decoder" in text
+
+
+@pytest.mark.parametrize(
+    ("name", "low", "high", "phrase"),
+    [
+        ("plain", -0.2, -0.1, "Its lead is clear"),
+        ("plain", -0.1, 0.1, "are not distinguishable"),
+        ("plain", 0.0, 0.0, "are not distinguishable"),
+        ("plain", 0.1, 0.2, "are better"),
+        ("nested", 0.1, 0.2, "Its lead is clear"),
+        ("nested", -0.2, -0.1, "are better"),
+    ],
+)
+def test_the_lead_is_judged_in_the_direction_of_the_metric(study_of, name, low, high, phrase):
+    assert phrase in " ".join(headline(with_differences(study_of(name), low, high)))
+
+
+def test_the_price_of_a_decoder_is_given_against_the_median(study_of):
+    study = copy.deepcopy(study_of("one training"))
+    study.summary.decoder = "max-kappa"
+    for decoder, values in (("max-kappa", (0.75, 0.5, 0.6)), ("median", (0.7, 0.54, 0.55))):
+        for metric, value in zip(("kappa-quadratic", "accuracy", "mae"), values, strict=True):
+            results = study.results
+            results.loc[(results.decoder == decoder) & (results.metric == metric), "value"] = value
+    assert headline(study)[-1].endswith(
+        "raises quadratic kappa by 0.050, lowers accuracy by 4.0 points and raises MAE by 0.050."
+    )
+
+
+def test_leading_rows_are_the_papers_and_each_methods_best(study_of):
+    study = study_of("plain")
+    validation = study.table("validation")
+    wanted = validation["decoder"].isin(["argmax", "l1", "dot"]) | ~validation.duplicated("method")
+    expected = validation[wanted].drop(columns="value")
+    assert leading_rows(study).to_numpy().tolist() == expected.to_numpy().tolist()
+    assert set(leading_rows(study_of("nested")).iloc[0]) == {"(selected)"}
+
+
+def test_a_failed_training_is_named_without_its_message(study_of):
+    study = copy.deepcopy(study_of("one training"))
+    study.summary.failures = ["coral on resnet18: cannot read /home/someone/7.png"]
+    assert "coral on resnet18" in cautions(Findings(study))[0]
+    assert "someone" not in cautions(Findings(study))[0]
+
+
+def test_places_run_upwards_where_lower_is_better():
+    assert places([0.3, 0.1004, 0.0996, math.nan], "mae") == [3, 1, 1, None]
+
+
+def test_figures_are_printed_as_in_a_paper():
+    assert with_interval(Score(-0.01, low=-0.1, high=0.2), "kappa") == "−0.010 (−0.100 to 0.200)"
+    assert with_interval(Score(0.5), "recall:++") == "50.0%"
+    assert with_interval(Score(), "kappa") == "undefined"
+
+
+def test_a_folder_is_named_by_its_last_part_and_a_hub_name_in_full():
+    names = ["google/vit", "/a/b/net", "../net", r"C:\Users\me\other", "resnet18.a1_in1k"]
+    labels = ["google/vit", "net", "net (3)", "other", "resnet18.a1_in1k"]
+    assert list(backbone_labels(names).values()) == labels
+
+
+@pytest.mark.parametrize(
+    ("options", "phrase"),
+    [
+        ({"test": 0.3}, "30% of the images were held out"),
+        ({"time": "day", "group": "site"}, "The latest 20% of the groups"),
+        ({"time": "day", "test_from": "2024-01-01"}, "from 2024-01-01 on"),
+        ({"split": "s", "group": "PatientID"}, "its training patients were cut into 5 folds"),
+    ],
+)
+def test_the_split_is_described_from_the_settings(options, phrase):
+    assert phrase in paragraph.split_sentence(Settings.of(image="image", **options), 5)
+
+
+def test_fine_tuning_is_described_from_the_settings(study_of):
+    study = copy.copy(study_of("plain"))
+    recipe = {"mode": "finetune", "optimizer": "sgd", "lr": {"resnet18": 0.003}, "epochs": 7}
+    study.settings = study.settings.model_copy(update=recipe | {"flip": True, "rotation": 0})
+    text = " ".join(paragraph.methods_section(Findings(study)))
+    assert "SGD, a learning rate of 0.003 and 7 epochs. The last epoch was kept." in text
+    assert "horizontal flips" in text
+    assert "rotation" not in text
