@@ -1,1 +1,76 @@
-"""Ordinal regression with neural networks."""
+"""Ordinal regression with neural networks.
+
+Each name is imported when it is first used, so `import stairwise` loads no deep-learning
+framework. Heads and losses are in `stairwise.torch` and `stairwise.keras`.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from stairwise._api.catalogue import methods
+    from stairwise._api.check import check
+    from stairwise._api.demo import demo
+    from stairwise._api.models import export, load, predict
+    from stairwise._api.report import report
+    from stairwise._api.score import score
+    from stairwise._api.train import compare, fit
+    from stairwise._decoders import register_decoder
+    from stairwise._errors import StairwiseError
+    from stairwise._estimator import OrdinalClassifier, kappa_scorer
+    from stairwise._methods import Method, register_encoding, register_method
+    from stairwise._metrics.agreement import kappa
+    from stairwise._model.model import Model
+    from stairwise._study.saved import Study
+
+__version__ = "0.1.0"
+__all__ = [
+    "Method",
+    "Model",
+    "OrdinalClassifier",
+    "StairwiseError",
+    "Study",
+    "check",
+    "compare",
+    "demo",
+    "export",
+    "fit",
+    "kappa",
+    "kappa_scorer",
+    "load",
+    "methods",
+    "predict",
+    "register_decoder",
+    "register_encoding",
+    "register_method",
+    "report",
+    "score",
+]
+
+_HOMES = {
+    "_api.catalogue": ("methods",),
+    "_api.check": ("check",),
+    "_api.demo": ("demo",),
+    "_api.models": ("export", "load", "predict"),
+    "_api.report": ("report",),
+    "_api.score": ("score",),
+    "_api.train": ("compare", "fit"),
+    "_decoders": ("register_decoder",),
+    "_errors": ("StairwiseError",),
+    "_estimator": ("OrdinalClassifier", "kappa_scorer"),
+    "_methods": ("Method", "register_encoding", "register_method"),
+    "_metrics.agreement": ("kappa",),
+    "_model.model": ("Model",),
+    "_study.saved": ("Study",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{home}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

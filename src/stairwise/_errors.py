@@ -13,6 +13,10 @@ class StairwiseError(ValueError):
     """A mistake in the input or the settings. The message says where it is and what to do."""
 
 
+class TrainingError(RuntimeError):
+    """A training that could not finish. The message gives a remedy."""
+
+
 class Problems:
     """Faults found in one pass over the input, so that the user sees them all together."""
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
@@ -87,8 +87,22 @@ class SheetOptions(Options):
     encoding: str | None = _option(None, "The text encoding, such as cp1252, if not detected.")
 
 
+class ScoreOptions(SheetOptions):
+    truth: Names = _option((), "The column of true grades, or several: a,b.", min_length=1)
+    pred: Names = _option((), "The column of given grades, or several: a,b.", min_length=1)
+    levels: Names | None = _option(None, "The scale, lowest first: 'None,(+),+,++,+++'.")
+    group: str | None = _option(None, "The column that the intervals resample: the patient.")
+    by: str | None = _option(None, "A column of subgroups, such as site or sex.")
+    out: Path | None = _option(None, "A sheet to write the scores to.")
+    resamples: int = _option(2000, "Resamples behind each 95% interval.", ge=100, le=100_000)
+    seed: int = _option(0, "The seed of the resamples.", ge=0, lt=2**31)
+
+
 class InputOptions(SheetOptions):
     """Where the inputs are. A saved model remembers these, less the paths."""
+
+    # What the network was built on cannot be changed at prediction.
+    FIXED: ClassVar = frozenset({"features", "categories", "horizon"})
 
     image: str | None = _option(None, "The column of image paths.")
     root: Path | None = _option(None, "The folder that image paths count from; else the sheet's.")

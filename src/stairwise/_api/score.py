@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from pydantic import Field
 
 from stairwise._data.labels import read_groups, read_labels
 from stairwise._data.sheet import Sheet, read_sheet
@@ -20,24 +19,13 @@ from stairwise._metrics.agreement import shared_scale
 from stairwise._metrics.grades import Draws, grade_metrics, mean_over_targets, with_level_names
 from stairwise._metrics.resampling import FEW_GROUPS, Resamples, percentile_interval
 from stairwise._scale import Scale
-from stairwise._settings import Names, SheetOptions
+from stairwise._settings import ScoreOptions
 
 logger = logging.getLogger("stairwise")
 
 EVERYONE, UNNAMED, MEAN = "(all)", "(empty)", "(mean)"
 MOST_SUBGROUPS = 1000
 Pair = tuple[str, str]
-
-
-class ScoreOptions(SheetOptions):
-    truth: Names = Field(min_length=1)
-    pred: Names = Field(min_length=1)
-    levels: Names | None = None
-    group: str | None = None
-    by: str | None = None
-    out: Path | None = None
-    resamples: int = Field(2000, ge=100, le=100_000)
-    seed: int = Field(0, ge=0, lt=2**31)
 
 
 def score(

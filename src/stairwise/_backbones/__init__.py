@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import importlib
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from stairwise._settings import Kind
 
 if TYPE_CHECKING:
+    from torch import nn
+
     from stairwise._backbones.base import Backbone
 
 DEFAULT_BACKBONES: dict[Kind, str] = {
@@ -21,3 +23,12 @@ DEFAULT_BACKBONES: dict[Kind, str] = {
 def backbone_class(kind: Kind) -> type[Backbone]:
     """Import one kind's backbone only: timm and transformers each take seconds to load."""
     return getattr(importlib.import_module(f"{__name__}.{kind}"), f"{kind.title()}Backbone")
+
+
+def restore_backbone(kind: Kind, config: dict[str, Any], module: nn.Module | None) -> Backbone:
+    """Rebuild a backbone, around the user's own image module if it was made of one."""
+    if module is None:
+        return backbone_class(kind).restore(config)
+    from stairwise._backbones.image import ImageBackbone
+
+    return ImageBackbone.restore(config, module)

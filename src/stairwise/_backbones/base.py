@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -24,12 +25,14 @@ class Source:
 
     `take` turns row positions into CPU tensors, rows first, and may be called from a thread.
     `keys` are content hashes, one per row, where embeddings are worth caching.
+    `order` lists all rows so that neighbours make cheap batches: texts of like length.
     """
 
     rows: int
     take: Callable[[np.ndarray], Batch]
     keys: list[str] | None = None
     notes: tuple[str, ...] = ()
+    order: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -44,18 +47,26 @@ class Recipe:
     schedule: Literal["cosine", "constant"] = "constant"
     patience: int | None = None
 
+    @classmethod
+    def for_heads(cls, rows: int) -> Recipe:
+        """For small heads on frozen features. Larger sets take larger batches, not more steps."""
+        batch_size = min(max(2 ** round(math.log2(max(rows, 1) / 40)), 32), 2048)
+        return cls(epochs=100, batch_size=batch_size, lr=2e-3, weight_decay=0.1, patience=5)
+
 
 @dataclass(frozen=True)
 class NeckShape:
     """The small network between frozen features and the ordinal head.
 
     With `components`, features are first standardised and reduced to that many principal ones.
+    With `linear_path`, the features also reach the outputs directly, past the hidden layers.
     """
 
     hidden: tuple[int, ...] = (64,)
     dropout: float = 0.1
     input_dropout: float = 0.0
     components: int | None = None
+    linear_path: bool = False
 
 
 class Backbone(nn.Module, ABC):

@@ -83,9 +83,12 @@ def apply(
     """Run a module in evaluation mode. The rows are the result's second axis from the end."""
     module.eval()
     size = 128 if device.type == "cuda" else 32
-    parts = [rows[start : start + size] for start in range(0, len(rows), size)]
+    order = np.arange(len(rows))
+    if source.order is not None:
+        order = np.argsort(np.argsort(source.order)[rows], kind="stable")
+    parts = [rows[order[start : start + size]] for start in range(0, len(rows), size)]
     results = []
     for batch in batches(source, parts, device):
         results.append(module(*batch).float())
         advance(len(batch[0]))
-    return torch.cat(results, dim=-2).cpu()
+    return torch.cat(results, dim=-2).cpu()[..., np.argsort(order), :]

@@ -15,10 +15,6 @@ from stairwise._backbones.base import Recipe
 DIVERGED = "its loss stopped being finite. Try a lower --lr."
 
 
-class TrainingError(RuntimeError):
-    """A training that could not finish. The message gives a remedy."""
-
-
 class Epoch(NamedTuple):
     """One point of a learning curve."""
 

@@ -1,0 +1,38 @@
+"""A whole study on synthetic chest phantoms."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from stairwise._api.request import PathLike
+from stairwise._api.train import compare
+from stairwise._data.phantoms import FINDINGS, LEVELS, draw_phantoms
+from stairwise._errors import StairwiseError
+from stairwise._files import atomic
+from stairwise._study.saved import Study
+from stairwise._study.workspace import PHANTOMS, Workspace
+
+DEFAULT_OUT = "runs/demo"
+PATIENTS, SIZE = 600, 128
+
+
+def demo(*, out: PathLike = DEFAULT_OUT) -> Study:
+    """Draw synthetic radiographs with seven graded findings in `out`, and study them there."""
+    folder = Path(out).expanduser()
+    workspace, phantoms = Workspace(folder), folder / PHANTOMS
+    studied = workspace.stored_plan()
+    if not phantoms.exists():
+        if studied:
+            raise StairwiseError(f"{folder} holds another study. Give --out a new folder.")
+        with workspace.locked(), atomic(phantoms) as scratch:
+            draw_phantoms(scratch, patients=PATIENTS, size=SIZE, seed=0)
+    return compare(
+        phantoms / "labels.csv",
+        image="image",
+        target=FINDINGS,
+        levels=LEVELS,
+        group="patient",
+        backbone="resnet18",
+        size=SIZE,
+        out=folder,
+    )

@@ -1,0 +1,107 @@
+"""Fetch pretrained weights, and rebuild transformers models, without running anybody's code."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from stairwise._errors import StairwiseError, require
+
+# Through these keys a stored configuration could make transformers fetch code or weights.
+REACHING_OUT = ("implementation", "auto_map", "name_or_path", "pretrained", "quantization")
+
+
+@contextmanager
+def loading(name: str) -> Iterator[None]:
+    """Turn whatever keeps the weights from loading into one message with the remedy."""
+    try:
+        yield
+    except (StairwiseError, MemoryError):
+        raise
+    except Exception as error:
+        cause = (str(error).strip() or type(error).__name__).splitlines()[0]
+        raise StairwiseError(
+            f"The pretrained weights of {name!r} could not be loaded: {cause}\n"
+            "Check the name and the connection to huggingface.co. With no network, copy the "
+            "model's folder (config.json and model.safetensors) here and pass it as --backbone."
+        ) from error
+
+
+def check_folder(name: str) -> None:
+    if not any(Path(name).glob("*.safetensors")):
+        raise StairwiseError(
+            f"--backbone {name}: the folder has no .safetensors file. Save the weights in that "
+            "format: .bin and .pth files can hold code, so they are not opened."
+        )
+
+
+def public_name(name: str) -> str:
+    """A backbone's name as results and models show it: of a folder, only the last part."""
+    return Path(name).resolve().name if Path(name).is_dir() else name
+
+
+def load(name: str, *, extra: str) -> Any:
+    """A transformers model without its task head, every weight of which is pretrained."""
+    require("transformers", extra=extra, purpose=f"The backbone {name!r}")
+    import torch
+    from transformers import AutoModel
+    from transformers.utils import logging
+
+    if Path(name).is_dir():
+        check_folder(name)
+    # Dropping the task head is intended, and missing weights are checked below.
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        model, report = AutoModel.from_pretrained(
+            name,
+            dtype=torch.float32,
+            use_safetensors=True,
+            trust_remote_code=False,
+            output_loading_info=True,
+        )
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
+    missing = sorted(report["missing_keys"])
+    if lacking := [key for key in missing if not key.startswith("pooler.")]:
+        raise StairwiseError(
+            f"--backbone {name}: {len(lacking)} of its weights are missing, such as {lacking[0]}. "
+            "Download the model again, or choose another."
+        )
+    if missing:
+        model.pooler = None
+    return model
+
+
+def describe(model: Any) -> dict[str, Any]:
+    """What `rebuild` needs, as JSON."""
+    labels = ("id2label", "label2id")
+    config = {key: value for key, value in model.config.to_dict().items() if key not in labels}
+    return {"config": _harmless(config), "pooler": getattr(model, "pooler", None) is not None}
+
+
+def rebuild(description: dict[str, Any], *, extra: str = "transformers") -> Any:
+    require("transformers", extra=extra, purpose="This model")
+    import torch
+    from transformers import AutoConfig, AutoModel
+
+    config = AutoConfig.for_model(**_harmless(description["config"]))
+    model = AutoModel.from_config(config, dtype=torch.float32, trust_remote_code=False)
+    if not description["pooler"]:
+        model.pooler = None
+    return model
+
+
+def _harmless(config: dict[str, Any]) -> dict[str, Any]:
+    if config.get("backbone") or str(config.get("model_type")).startswith("timm"):
+        raise StairwiseError("This model wraps another by name. Pass that one as --backbone.")
+    return {
+        key: _harmless(value) if isinstance(value, dict) else value
+        for key, value in config.items()
+        if not any(word in str(key) for word in REACHING_OUT)
+    }

@@ -1,0 +1,70 @@
+"""What the commands print when they have finished."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from stairwise._cli.terminal import figure, say, show
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from stairwise._api.check import Checked
+    from stairwise._study.saved import Study
+
+KAPPAS = ("kappa", "kappa-linear", "kappa-quadratic")
+
+
+def print_ranking(study: Study) -> None:
+    from stairwise._report.selection import Findings
+    from stairwise._report.wording import headline
+
+    found, metric = Findings(study), study.settings.metric
+    metrics = list(dict.fromkeys([*KAPPAS, "mae", metric]))
+    first = 0 if len(study.settings.backbone) > 1 else 1
+    rows = [
+        [
+            "*" if row == found.recommended else "",
+            *row[first:],
+            figure(found.validation[row]),
+            *(figure(found.score(row, name).value) for name in metrics),
+        ]
+        for row in found.leading
+    ]
+    names = ["", *("backbone", "method", "decoder")[first:]]
+    say(f"Test scores of the averaged folds, in the order of validation {metric} (val):\n")
+    titles = [name.removeprefix("kappa-") for name in metrics]
+    show([*names, "val", *titles], rows, words=len(names))
+    say("\n" + "\n".join(headline(study)))
+    say(f"\nReport: {study.folder / 'report.html'}\nModel:  {study.folder / 'model'}")
+
+
+def print_checked(checked: Checked) -> None:
+    show(list(checked.levels.columns), checked.levels.to_numpy().tolist(), words=2)
+    parts = checked.splits.astype({"fold": "string"}).fillna({"fold": ""})
+    keys = ["split", "fold"]
+    if parts["outer"].nunique() > 1:
+        parts, keys = parts[parts["split"] == "test"], ["split", "outer"]
+    sizes = parts.groupby(keys)["group"].agg(["size", "nunique"]).reset_index()
+    say("")
+    show([*keys, "rows", "groups"], sizes.to_numpy().tolist(), words=2)
+    count = len(checked.warnings)
+    say(
+        f"\nThe data can be studied{f', with {count} warning' if count else ''}{'s' * (count > 1)}."
+    )
+
+
+def print_scores(table: pd.DataFrame) -> None:
+    words = len(table.columns) - 3
+    rows = [[*row[:words], *map(figure, row[words:])] for row in table.to_numpy()]
+    show(list(table.columns), rows, words=words)
+
+
+def print_methods(table: pd.DataFrame) -> None:
+    suits = [decoders.split(", ") for decoders in table["decoders"]]
+    common = [name for name in suits[0] if all(name in each for each in suits)]
+    own = [", ".join(name for name in each if name not in common) for each in suits]
+    rows = table.assign(decoders=own)[["method", "decoders", "settings", "summary"]]
+    show(["method", "own decoders", "settings", "what it is"], rows.to_numpy().tolist(), words=4)
+    say(f"\nThese decoders suit every method: {', '.join(common)}; with --costs, also cost.")
+    say("Settings follow a method's name: --methods gaussian:variance=2,condor")

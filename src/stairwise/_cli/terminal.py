@@ -1,0 +1,113 @@
+"""Progress and messages on standard error, and tables on standard output."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
+from rich.table import Table
+
+from stairwise import _progress
+
+LOG_EVERY_SECONDS = 30
+# Users' text must not be read as rich's mark-up or emoji codes, nor steer the terminal.
+CONTROLS = {code: "\ufffd" for code in (*range(32), *range(127, 160)) if chr(code) not in "\n\t"}
+
+
+def console(*, stderr: bool = False) -> Console:
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def say(text: str, *, stderr: bool = False) -> None:
+    console(stderr=stderr).print(text.translate(CONTROLS), soft_wrap=True)
+
+
+def show(header: Sequence[str], rows: Iterable[Sequence[object]], *, words: int) -> None:
+    """Print a table whose first `words` columns are text and whose others are numbers."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for position, title in enumerate(header):
+        justify = "left" if position < words else "right"
+        table.add_column(title.translate(CONTROLS), justify=justify, overflow="fold")  # type: ignore[arg-type]
+    for row in rows:
+        table.add_row(*(str(cell).translate(CONTROLS) for cell in row))
+    out = console()
+    if not out.is_terminal:
+        out.width = 200
+    out.print(table)
+
+
+def figure(value: float) -> str:
+    return "undefined" if value != value else f"{value:.3f}"
+
+
+class _Messages(logging.Handler):
+    def __init__(self, errors: Console) -> None:
+        super().__init__()
+        self.errors = errors
+
+    def emit(self, record: logging.LogRecord) -> None:
+        label = "" if record.levelno < logging.WARNING else f"{record.levelname.title()}: "
+        self.errors.print((label + record.getMessage()).translate(CONTROLS), soft_wrap=True)
+
+
+@contextmanager
+def watching() -> Iterator[None]:
+    """Show the library's log and its progress, with the time left."""
+    errors = console(stderr=True)
+    columns = ("{task.description}", BarColumn(), TaskProgressColumn(), TimeRemainingColumn())
+    bars = Progress(
+        *columns,
+        "left",
+        console=errors,
+        transient=True,
+        redirect_stdout=False,
+        refresh_per_second=4,
+        speed_estimate_period=3600,
+    )
+
+    @contextmanager
+    def bar(description: str, total: float) -> Iterator[_progress.Advance]:
+        task = bars.add_task(description, total=total)
+        bars.start()
+        try:
+            yield lambda amount: bars.advance(task, amount)
+        finally:
+            bars.remove_task(task)
+            if not bars.tasks:
+                bars.stop()
+
+    @contextmanager
+    def lines(description: str, total: float) -> Iterator[_progress.Advance]:
+        """For a log file, where a bar cannot be redrawn."""
+        began = last = time.monotonic()
+        done = 0.0
+
+        def advance(amount: float) -> None:
+            nonlocal done, last
+            done, now = done + amount, time.monotonic()
+            if done and now - last >= LOG_EVERY_SECONDS:
+                left = timedelta(seconds=round((now - began) * max(total / done - 1, 0)))
+                errors.print(f"{description}: {done / total:.0%}, {left} left")
+                last = now
+
+        errors.print(f"{description} ...")
+        yield advance
+
+    log, handler = logging.getLogger("stairwise"), _Messages(errors)
+    level, propagate = log.level, log.propagate
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        with _progress.listening(bar if errors.is_terminal else lines):
+            yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
+        log.propagate = propagate
