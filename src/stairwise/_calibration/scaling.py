@@ -11,8 +11,12 @@ from stairwise._ops import NUMPY, Ops
 
 # Crossed thresholds give a level no probability at all, and one such row would rule the fit.
 FLOOR = -30.0
+# On a long scale, though, an encoding's ordinary errors lie far below that.
+DEEP_FLOOR = -1e6
+# The log-likelihood that the deep floor must gain in order to be used.
+CLEAR_GAIN = 2.0
 # A scale below zero would turn a model that has learnt nothing upside down.
-LEAST_SCALE = 1e-3
+LEAST_SCALE = 1e-9
 MOST_STEPS = 100
 
 
@@ -20,6 +24,7 @@ MOST_STEPS = 100
 class Scaling:
     scale: float
     shift: tuple[float, ...]
+    floor: float
 
     @classmethod
     def fit(cls, log_probabilities: np.ndarray, ranks: np.ndarray) -> Scaling:
@@ -28,24 +33,37 @@ class Scaling:
         The prior weighs about as much as a few rows. It keeps the fit finite where a level is
         absent or the rows are few enough to be separated.
         """
-        scores = np.maximum(log_probabilities, FLOOR)
-        centre = np.concatenate([[1.0], np.zeros(scores.shape[1])])
-        fitted = _newton(scores, ranks, centre, start=centre, free=slice(None))
+        loss, usual = cls._fit_above(FLOOR, log_probabilities, ranks)
+        if (log_probabilities >= FLOOR).all():
+            return usual
+        deep_loss, deep = cls._fit_above(DEEP_FLOOR, log_probabilities, ranks)
+        return deep if deep_loss < loss - CLEAR_GAIN else usual
+
+    @classmethod
+    def _fit_above(
+        cls, floor: float, log_probabilities: np.ndarray, ranks: np.ndarray
+    ) -> tuple[float, Scaling]:
+        scores = np.maximum(log_probabilities, floor)
+        # Newton's method is slow to leave a start at which the softmax is saturated.
+        start = np.zeros(1 + scores.shape[1])
+        start[0] = FLOOR / scores.min(initial=FLOOR)
+        loss, fitted = _newton(scores, ranks, start, free=slice(None))
         if fitted[0] < LEAST_SCALE:
             fitted[0] = LEAST_SCALE
-            fitted = _newton(scores, ranks, centre, start=fitted, free=slice(1, None))
-        return cls(float(fitted[0]), tuple(fitted[1:].tolist()))
+            loss, fitted = _newton(scores, ranks, fitted, free=slice(1, None))
+        return loss, cls(float(fitted[0]), tuple(fitted[1:].tolist()), floor)
 
     def apply(self, ops: Ops, log_probabilities: Any) -> Any:
         shift = ops.constant(np.array(self.shift), log_probabilities)
-        return ops.softmax(self.scale * ops.maximum(log_probabilities, FLOOR) + shift)
+        return ops.softmax(self.scale * ops.maximum(log_probabilities, self.floor) + shift)
 
 
 def _newton(
-    scores: np.ndarray, ranks: np.ndarray, centre: np.ndarray, *, start: np.ndarray, free: slice
-) -> np.ndarray:
+    scores: np.ndarray, ranks: np.ndarray, start: np.ndarray, *, free: slice
+) -> tuple[float, np.ndarray]:
     """Minimise the convex loss over the `free` entries of (scale, *shift), with step halving."""
-    size = len(centre)
+    size = len(start)
+    centre = np.eye(size)[0]
     true_score = scores[np.arange(len(ranks)), ranks].sum()
     observed = np.concatenate([[true_score], np.bincount(ranks, minlength=size - 1)])
 
@@ -69,10 +87,10 @@ def _newton(
         step[free] = np.linalg.solve(hessian[free, free], gradient[free])
         promised = gradient @ step
         if promised <= 1e-10 * (1 + loss):
-            return point - step
+            return loss, point - step
         for length in 0.5 ** np.arange(40):
             new_loss, p = assess(point - length * step)
             if new_loss <= loss - length * promised / 4:
                 break
         point, loss = point - length * step, new_loss
-    return point
+    return loss, point

@@ -68,7 +68,7 @@ def register_decoder(
     """
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]*", name):
         raise StairwiseError(
-            f"{name!r} cannot name a decoder. Start with a letter, then use letters, digits, - or _."
+            f"{name!r} cannot name a decoder. Use a letter, then letters, digits, - or _."
         )
     if name in BUILT_IN:
         raise StairwiseError(f"The decoder {name!r} is built in. Choose another name.")

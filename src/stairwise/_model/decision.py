@@ -32,6 +32,7 @@ class Fitted(BaseModel):
 
     scale: float = Field(gt=0)
     shift: tuple[float, ...]
+    floor: float = Field(lt=0)
     interval_mass: Share
     prior: tuple[Share, ...]
     ratios: dict[str, float]
@@ -77,6 +78,7 @@ class Decision:
         fitted = Fitted(
             scale=scaling.scale,
             shift=scaling.shift,
+            floor=scaling.floor,
             interval_mass=conformal.fit_mass(p, ranks, coverage),
             prior=(truth.sum(axis=0) / max(len(ranks), 1)).tolist(),
             ratios={
@@ -100,7 +102,7 @@ class Decision:
 
     def calibrated(self, outputs: Any, ops: Ops = NUMPY) -> Any:
         """Level probabilities (..., levels) of raw outputs (..., width), with no averaging."""
-        scaling = Scaling(self.fitted.scale, self.fitted.shift)
+        scaling = Scaling(self.fitted.scale, self.fitted.shift, self.fitted.floor)
         widened = _widened(ops, outputs)
         return scaling.apply(ops, self.method.log_probabilities(ops, widened, self.num_levels))
 

@@ -75,8 +75,8 @@ def _of_a_target(target: str, graded: Graded, dataset: Dataset) -> Iterator[str]
     groups = len(np.unique(graded.resamples.group))
     if held < aim - COVERAGE_SLACK * np.sqrt(aim * (1 - aim) / groups):
         yield (
-            f"The intervals of levels for {target!r} hold the truth in {held:.0%} of the test rows, "
-            f"short of the {aim:.0%} aimed at. The test rows may differ from the validation rows."
+            f"The intervals of levels for {target!r} hold the truth in {held:.0%} of the test "
+            f"rows, short of the {aim:.0%} aimed at. These may differ from the validation rows."
         )
 
 
