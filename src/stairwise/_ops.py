@@ -42,6 +42,9 @@ class Ops(ABC):
     def cumsum(self, x: Array) -> Array: ...
 
     @abstractmethod
+    def flip(self, x: Array) -> Array: ...
+
+    @abstractmethod
     def argmax(self, x: Array) -> Array:
         """Ties go to the lower position."""
 
@@ -95,6 +98,9 @@ class Ops(ABC):
     def argmin(self, x: Array) -> Array:
         """Ties go to the lower position."""
         return self.argmax(-x)
+
+    def transpose(self, matrix: Array) -> Array:
+        return matrix.T
 
     def count(self, mask: Array) -> Array:
         """How many entries are true, as integers."""
@@ -157,6 +163,9 @@ class NumpyOps(Ops):
 
     def cumsum(self, x: Array) -> Array:
         return x.cumsum(-1)
+
+    def flip(self, x: Array) -> Array:
+        return x[..., ::-1]
 
     def argmax(self, x: Array) -> Array:
         return x.argmax(-1)

@@ -27,6 +27,11 @@ def level_counts(num_levels: Any) -> tuple[int, ...]:
     return tuple(int(count) for count in counts)
 
 
+def is_single(num_levels: Any) -> bool:
+    """Whether one number was given, so that results have no axis or list of targets."""
+    return np.ndim(num_levels) == 0
+
+
 def class_weight_lists(layout: Layout, given: Any) -> list[list[float]] | None:
     """For each target, one weight per level."""
     return _weight_lists("class_weights", given, layout.num_levels, "level")
@@ -73,10 +78,7 @@ def check_reduction(layout: Layout, reduction: Any) -> None:
     if reduction not in ("mean", "sum", "none"):
         raise StairwiseError(f"reduction is {reduction!r}. Choose 'mean', 'sum' or 'none'.")
     if reduction != "mean" and isinstance(layout.method, BatchMethod):
-        raise StairwiseError(
-            f"The loss of {layout.method.name!r} belongs to a whole batch, so it has no value "
-            "per row. Use the reduction 'mean'."
-        )
+        raise layout.method.no_row_losses()
 
 
 def check_outputs(layout: Layout, shape: Shape) -> None:

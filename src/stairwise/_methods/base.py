@@ -89,6 +89,13 @@ class Method(ABC):
         """The uncalibrated probability of each level: (..., width) to (..., K)."""
         return ops.exp(self.log_probabilities(ops, ops.widen(outputs), num_levels))
 
+    def exceedance(self, ops: Ops, outputs: Array, num_levels: int) -> Array:
+        """P(Y>k), which never rises: (..., width) to (..., K-1)."""
+        # Summed from the top, so that a small tail keeps its digits.
+        tails = ops.flip(ops.cumsum(ops.flip(self.probabilities(ops, outputs, num_levels))))
+        # A parallel sum may round out of order, and any sum may round to above one.
+        return ops.cummin(ops.minimum(tails[..., 1:], 1.0))
+
     def decode(self, ops: Ops, outputs: Array, num_levels: int, decoder: str) -> Array:
         """The rank that a decoder gives to each row: (..., width) to (...)."""
         self.check_decoder(decoder)
@@ -163,7 +170,10 @@ class BatchMethod(Method):
         """
 
     def losses(self, ops: Ops, outputs: Array, ranks: Array, num_levels: int) -> Array:
-        raise StairwiseError(
+        raise self.no_row_losses()
+
+    def no_row_losses(self) -> StairwiseError:
+        return StairwiseError(
             f"The loss of {self.name!r} belongs to a whole batch, so it has no value per row. "
-            "Use the reduction 'mean'."
+            "Keep the default reduction."
         )

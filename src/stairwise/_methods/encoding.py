@@ -46,7 +46,7 @@ class Encoding(Method):
         steps = table[1:] - table[:-1]
         spacing = ops.sum(steps * steps, (-2, -1)) / (num_levels - 1)
         # Minus the squared distance, less the outputs' own square, which all levels share.
-        nearness = 2 * ops.matmul(outputs, table.T) - ops.sum(table * table)
+        nearness = 2 * ops.matmul(outputs, ops.transpose(table)) - ops.sum(table * table)
         return ops.log_softmax(nearness * (SHARPNESS / spacing))
 
     def _decode(self, ops: Ops, outputs: Array, num_levels: int, decoder: str) -> Array:
@@ -57,7 +57,9 @@ class Encoding(Method):
         table = ops.table(self, num_levels, outputs)
         if decoder == "dot":
             # The outputs' own length is the same for all levels, so it cannot change the winner.
-            return ops.argmax(ops.matmul(outputs, table.T) / ops.sum(table * table) ** 0.5)
+            return ops.argmax(
+                ops.matmul(outputs, ops.transpose(table)) / ops.sum(table * table) ** 0.5
+            )
         # Level by level, since all at once would take K times the memory.
         distances = [ops.sum(ops.abs(outputs - table[k]))[..., None] for k in range(num_levels)]
         return ops.argmin(ops.concat(distances))

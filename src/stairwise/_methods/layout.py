@@ -120,8 +120,23 @@ class Layout:
         A rank of -1 is skipped. Class weights (K,) and threshold weights (K-1,) come one array
         per target. Row weights are (..., N), or (..., N, T) to weigh each label.
         """
+        parts = self.contributions(
+            ops, outputs, ranks, class_weights, threshold_weights, row_weights
+        )
+        return ops.sum(parts, (-2, -1))
+
+    def contributions(
+        self,
+        ops: Ops,
+        outputs: Array,
+        ranks: Array,
+        class_weights: Sequence[Array] | None,
+        threshold_weights: Sequence[Array] | None,
+        row_weights: Array | None,
+    ) -> Array:
+        """What each label (..., N, T) adds to `loss`."""
         outputs = ops.widen(outputs)
-        ranks, weights = self._labels(ops, outputs, ranks, class_weights, row_weights)
+        ranks, weights = self.labels(ops, outputs, ranks, class_weights, row_weights)
         totals, sizes = [], []
         for block in self._blocks:
             own = block.of(ops, outputs, "outputs")
@@ -137,8 +152,7 @@ class Layout:
             sizes.append(weight if size is None else weight * size)
         # Dividing the weights, which need no gradient, keeps the backward pass short.
         divisor = ops.maximum(ops.sum(_joined(ops, sizes), (-2, -1)), _TINY)
-        shares = weights / divisor[..., None, None]
-        return ops.sum(_joined(ops, totals) * shares, (-2, -1))
+        return _joined(ops, totals) * (weights / divisor[..., None, None])
 
     def losses(
         self,
@@ -152,7 +166,7 @@ class Layout:
     ) -> Array:
         """The weighted loss of each label (..., N, T), which is 0 where the rank is -1."""
         outputs = ops.widen(outputs)
-        ranks, weights = self._labels(ops, outputs, ranks, class_weights, row_weights)
+        ranks, weights = self.labels(ops, outputs, ranks, class_weights, row_weights)
         parts = []
         for block in self._blocks:
             own, rank = (
@@ -162,7 +176,7 @@ class Layout:
             parts.append(self._losses(ops, block, own, rank, threshold_weights))
         return _joined(ops, parts) * weights
 
-    def _labels(
+    def labels(
         self,
         ops: Ops,
         outputs: Array,

@@ -57,6 +57,9 @@ class TorchOps(Ops):
     def logcumsumexp(self, x: Tensor) -> Tensor:
         return super().logcumsumexp(x) if torch.compiler.is_exporting() else x.logcumsumexp(-1)
 
+    def flip(self, x: Tensor) -> Tensor:
+        return x.flip(-1)
+
     def argmax(self, x: Tensor) -> Tensor:
         return x.argmax(-1)
 

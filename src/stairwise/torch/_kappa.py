@@ -1,0 +1,91 @@
+"""Cohen's kappa over the batches of an epoch, and over processes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, distributed
+
+from stairwise._errors import StairwiseError
+from stairwise._methods import arguments
+from stairwise._metrics import disagreement, kappa_of_counts
+
+
+class StreamingKappa:
+    """Cohen's kappa of all the rows seen since the last `reset`, which a mean of batches is not.
+
+    `weights` is None, `"linear"`, `"quadratic"` or a matrix of disagreements. Updates never make
+    a GPU wait. Under `torch.distributed`, `compute` and `per_target` pool the counts of all
+    processes, so every process must call them. This is no `nn.Module`, since
+    DistributedDataParallel would overwrite each process's counts with those of the first.
+
+    >>> kappa = StreamingKappa(5, weights="quadratic")
+    >>> kappa.update(torch.tensor([0, 4]), torch.tensor([0, 1]))
+    >>> kappa.update(torch.tensor([4, 1, 2]), torch.tensor([4, 4, -1]))
+    >>> round(kappa.compute(), 2)
+    0.29
+    """
+
+    def __init__(self, num_levels: int | Sequence[int], *, weights: Any = None) -> None:
+        self._num_levels = arguments.level_counts(num_levels)
+        self._disagreements = [disagreement(count, weights) for count in self._num_levels]
+        # For each target: the confusion matrix, and then the count of ranks off the scale.
+        self._sizes = [count * count + 1 for count in self._num_levels]
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget all rows."""
+        self._counts: Tensor | None = None
+
+    def update(self, predicted: Tensor, ranks: Tensor) -> None:
+        """Add predicted and true ranks, each (N,) or (N, targets). A true rank of -1 is skipped."""
+        targets = len(self._num_levels)
+        if predicted.is_floating_point() or ranks.is_floating_point():
+            raise StairwiseError("Kappa takes integer ranks. Pass head.predict(outputs) first.")
+        has_axis = targets > 1 or (predicted.ndim > 1 and predicted.shape[-1] == 1)
+        rows = predicted.shape[:-1] if has_axis else predicted.shape
+        for name, x in {"predictions": predicted, "ranks": ranks}.items():
+            arguments.check_per_label(name, x.shape, rows, targets, shared=targets == 1)
+        given, truth = (x.reshape(-1, targets).long() for x in (predicted, ranks))
+        if self._counts is None:
+            # Not an inference tensor, which could not be updated outside that mode.
+            with torch.inference_mode(False):
+                self._counts = given.new_zeros(sum(self._sizes))
+        for counts, count, row, column in zip(
+            self._counts.split(self._sizes), self._num_levels, truth.T, given.T, strict=True
+        ):
+            on_scale = (torch.minimum(row, column) >= 0) & (torch.maximum(row, column) < count)
+            cells = torch.where(on_scale, row * count + column, count * count)
+            counts.index_add_(0, cells, (row != -1).long())
+
+    def per_target(self) -> list[float]:
+        """The kappa of each target. It is NaN where both sides gave one level only."""
+        parts = np.split(self._pooled_counts(), np.cumsum(self._sizes)[:-1])
+        kappas = []
+        for counts, count, costs in zip(parts, self._num_levels, self._disagreements, strict=True):
+            if counts[-1]:
+                raise StairwiseError(
+                    f"{counts[-1]} of the ranks or predictions were not from 0 to {count - 1}. "
+                    "If your labels count from 1, subtract 1."
+                )
+            kappas.append(kappa_of_counts(counts[:-1].reshape(count, count), costs))
+        return kappas
+
+    def compute(self) -> float:
+        """The mean kappa of the targets that have one, and NaN if none has."""
+        defined = [kappa for kappa in self.per_target() if not math.isnan(kappa)]
+        return sum(defined) / len(defined) if defined else math.nan
+
+    def _pooled_counts(self) -> np.ndarray:
+        counts = self._counts
+        if counts is None:
+            counts = torch.zeros(sum(self._sizes), dtype=torch.int64, device="cpu")
+        if distributed.is_available() and distributed.is_initialized():
+            device = "cuda" if distributed.get_backend() == "nccl" else counts.device
+            counts = counts.to(device, copy=True)
+            distributed.all_reduce(counts)
+        return counts.cpu().numpy()

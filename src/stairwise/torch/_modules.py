@@ -1,0 +1,223 @@
+"""The ordinal head and the stand-alone loss."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+from stairwise._errors import StairwiseError
+from stairwise._methods import Layout, Method, arguments, get_method
+from stairwise.torch._fused import mean_loss
+from stairwise.torch._ops import TORCH
+
+Weights = Sequence[float] | Sequence[Sequence[float]] | Tensor
+Reduction = Literal["mean", "sum", "none"]
+
+
+class _Ordinal(nn.Module):
+    """What a head and a loss share: all that follows from the outputs."""
+
+    _class_weights: Tensor | None
+    _threshold_weights: Tensor | None
+
+    def __init__(
+        self,
+        num_levels: int | Sequence[int],
+        method: str | Method = "condor",
+        *,
+        class_weights: Weights | None = None,
+        threshold_weights: Weights | None = None,
+        reduction: Reduction = "mean",
+        check_ranks: bool = True,
+        **settings: Any,
+    ) -> None:
+        super().__init__()
+        layout = Layout(get_method(method, **settings), arguments.level_counts(num_levels))
+        arguments.check_reduction(layout, reduction)
+        self._layout = layout
+        self._single = arguments.is_single(num_levels)
+        self._reduction = reduction
+        self.check_ranks = check_ranks
+        for name, lists in {
+            "_class_weights": arguments.class_weight_lists(layout, class_weights),
+            "_threshold_weights": arguments.threshold_weight_lists(layout, threshold_weights),
+        }.items():
+            flat = None if lists is None else torch.tensor([w for each in lists for w in each])
+            self.register_buffer(name, flat, persistent=False)
+
+    @property
+    def width(self) -> int:
+        """The size of the outputs' last axis."""
+        return self._layout.width
+
+    def loss(self, outputs: Tensor, ranks: Tensor, *, row_weights: Tensor | None = None) -> Tensor:
+        """The loss of outputs (N, width) against integer ranks, (N,) or (N, targets).
+
+        A rank of -1 is skipped. `row_weights` are (N,), or (N, targets) to weigh each label. In
+        place of N there may be several axes, as for a sequence or the pixels of an image.
+        """
+        layout, counts = self._layout, self._layout.num_levels
+        rows, targets = self._rows(outputs, ranks, row_weights), len(counts)
+        if ranks.dtype != torch.int64:
+            ranks = ranks.long()
+        ranks = ranks.reshape(-1, targets)
+        if len(rows) != 1:
+            outputs = outputs.reshape(-1, layout.width)
+        if row_weights is not None:
+            row_weights = row_weights.reshape(-1, row_weights.shape[len(rows) :].numel())
+        classes, thresholds = self._class_weights, self._threshold_weights
+        weights: dict[str, Any] = {
+            "class_weights": None if classes is None else classes.split(list(counts)),
+            "threshold_weights": (
+                None if thresholds is None else thresholds.split([count - 1 for count in counts])
+            ),
+            "row_weights": row_weights,
+        }
+        readable = _can_read(ranks) and _can_read(outputs)
+        complete = self.check_ranks and readable and self._check_values(ranks)
+        if self._reduction != "mean":
+            losses = layout.losses(TORCH, outputs, ranks, **weights)
+            if self._reduction == "sum":
+                return losses.sum()
+            return losses.reshape(rows if self._single else (*rows, targets))
+        if readable:
+            return mean_loss(layout, outputs, ranks, complete=complete, **weights)
+        return layout.loss(TORCH, outputs, ranks, **weights)
+
+    def probabilities(self, outputs: Tensor) -> Any:
+        """The uncalibrated probability of each level (N, K); for several targets, a list."""
+        method = self._layout.method
+        each = [method.probabilities(TORCH, own, count) for own, count in self._targets(outputs)]
+        return each[0] if self._single else each
+
+    def exceedance(self, outputs: Tensor) -> Any:
+        """P(Y>k) for each threshold (N, K-1), which never rises; for several targets, a list."""
+        method = self._layout.method
+        each = [method.exceedance(TORCH, own, count) for own, count in self._targets(outputs)]
+        return each[0] if self._single else each
+
+    def predict(self, outputs: Tensor, *, decoder: str | None = None) -> Tensor:
+        """The ranks, (N,) or (N, targets). The default decoder is that of the method's paper."""
+        method = self._layout.method
+        decoder = decoder or method.default_decoder
+        each = [method.decode(TORCH, own, count, decoder) for own, count in self._targets(outputs)]
+        return each[0] if self._single else torch.stack(each, -1)
+
+    def extra_repr(self) -> str:
+        counts = self._layout.num_levels
+        levels = counts[0] if self._single else list(counts)
+        return f"num_levels={levels}, method={self._layout.method.spec!r}"
+
+    def _targets(self, outputs: Tensor) -> list[tuple[Tensor, int]]:
+        arguments.check_outputs(self._layout, outputs.shape)
+        return list(zip(self._layout.split(outputs), self._layout.num_levels, strict=True))
+
+    def _rows(self, outputs: Tensor, ranks: Tensor, row_weights: Tensor | None) -> torch.Size:
+        """The leading axes, once all shapes and types are found to agree."""
+        arguments.check_outputs(self._layout, outputs.shape)
+        if not isinstance(ranks, Tensor) or ranks.is_floating_point():
+            found = ranks.dtype if isinstance(ranks, Tensor) else type(ranks).__name__
+            raise StairwiseError(
+                f"The ranks must be a tensor of integers from 0, or -1 if missing, not {found}."
+            )
+        rows, targets = outputs.shape[:-1], len(self._layout.num_levels)
+        arguments.check_per_label("ranks", ranks.shape, rows, targets, shared=targets == 1)
+        if row_weights is not None:
+            arguments.check_per_label("row_weights", row_weights.shape, rows, targets, shared=True)
+        return rows
+
+    def _check_values(self, ranks: Tensor) -> bool:
+        """Refuse ranks that are off their scale, and say whether none is missing."""
+        if not ranks.numel():
+            return False
+        low, high = (bound.item() for bound in ranks.aminmax())
+        if low < -1 or high >= min(self._layout.num_levels):
+            arguments.check_rank_values(self._layout.num_levels, ranks.cpu().numpy())
+        return low >= 0
+
+
+def _can_read(x: Tensor) -> bool:
+    """Whether Python may look at the values: not while a graph is recorded, nor under `vmap`."""
+    return not (
+        torch.compiler.is_compiling()
+        or torch.jit.is_tracing()
+        or x.is_meta
+        or (x.is_cuda and torch.cuda.is_current_stream_capturing())
+        or torch.func.debug_unwrap(x, recurse=False) is not x
+    )
+
+
+class OrdinalLoss(_Ordinal):
+    """The loss of an ordinal method, for a network that has its own last layer of `width` outputs.
+
+    Args:
+        num_levels: The number of levels K, or a list with one for each target.
+        method: A name, with any settings after it (`"gaussian:variance=2"`) or as keywords.
+        class_weights: K weights by true level, or one such list for each target.
+        threshold_weights: K-1 weights by threshold, or one such list for each target.
+        reduction: `"mean"` divides the weighted sum by the weights of the labels present.
+            `"sum"` does not divide, and `"none"` gives the weighted loss of each label.
+        check_ranks: Refuse ranks that are off the scale. This makes a GPU wait, so switch it off
+            once the labels are trusted. Compiled code and CUDA graphs always skip it.
+
+    >>> criterion = OrdinalLoss(5, "condor")
+    >>> logits = torch.full((1, criterion.width), 100.0)
+    >>> round(criterion(logits, torch.tensor([0])).item(), 1)
+    396.8
+    >>> criterion.predict(logits)
+    tensor([4])
+    """
+
+    def forward(
+        self, outputs: Tensor, ranks: Tensor, *, row_weights: Tensor | None = None
+    ) -> Tensor:
+        return self.loss(outputs, ranks, row_weights=row_weights)
+
+
+class OrdinalHead(_Ordinal):
+    """The last layer of an ordinal network, with its loss and its decoders.
+
+    It maps features (N, in_features) to outputs (N, width). Its weights are `linear` and the
+    method's own parameters, such as CORAL's `biases`. The options are those of `OrdinalLoss`.
+
+    >>> head = OrdinalHead(16, num_levels=[5, 5, 4], method="condor")
+    >>> outputs = head(torch.randn(2, 16))
+    >>> head.loss(outputs, torch.tensor([[0, 4, -1], [2, 2, 3]])).backward()
+    >>> outputs.shape, head.predict(outputs).shape
+    (torch.Size([2, 11]), torch.Size([2, 3]))
+    """
+
+    def __init__(
+        self,
+        in_features: int,
+        num_levels: int | Sequence[int],
+        method: str | Method = "condor",
+        *,
+        class_weights: Weights | None = None,
+        threshold_weights: Weights | None = None,
+        reduction: Reduction = "mean",
+        check_ranks: bool = True,
+        **settings: Any,
+    ) -> None:
+        super().__init__(
+            num_levels,
+            method,
+            class_weights=class_weights,
+            threshold_weights=threshold_weights,
+            reduction=reduction,
+            check_ranks=check_ranks,
+            **settings,
+        )
+        layout = self._layout
+        self.linear = nn.Linear(in_features, layout.linear_width, bias=layout.method.linear_bias)
+        initial = layout.parameters()
+        self._parameter_names = tuple(initial)
+        for name, values in initial.items():
+            self.register_parameter(name, nn.Parameter(torch.tensor(values.tolist())))
+
+    def forward(self, features: Tensor) -> Tensor:
+        parameters = {name: getattr(self, name) for name in self._parameter_names}
+        return self._layout.outputs(TORCH, self.linear(features), parameters)
