@@ -7,12 +7,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from stairwise._data.dataset import Dataset
 from stairwise._data.splits import make_partitions
 from stairwise._methods import Encoding, expand_methods
 from stairwise._scale import Scale
 from stairwise._settings import Settings
 from stairwise._study.evaluate import evaluate
 from stairwise._study.predictions import Outputs
+from stairwise._study.saved import Summary
 
 FIVE = ("None", "(+)", "+", "++", "+++")
 AWKWARD = ("<b>", "$x$", "=1+1", "++", "[a_b]&50%", "--", "重度")
@@ -24,7 +26,13 @@ CASES = {
         "methods": "onehot,condor",
         "missing": 0.1,
     },
-    "nested": {"test": "all", "methods": "progress,condor", "metric": "mae", "group": None},
+    "nested": {
+        "test": "all",
+        "methods": "progress,condor",
+        "metric": "mae",
+        "group": None,
+        "missing": 0.1,
+    },
     "one training": {"split": "part", "methods": "condor", "image": None, "text": "note"},
     "undefined": {"constant": True, "methods": "onehot", "image": None, "features": "a,b"},
     "long scale": {
@@ -61,14 +69,8 @@ def synthetic_study(folder, *, rows=300, missing=0.0, constant=False, **options)
     groups = np.array([f"secret-{row // 2 if settings.group else row}" for row in range(rows)])
     sides = np.repeat(["train", "val", "test"], rows // 3) if settings.split else None
     partitions = make_partitions(ranks, groups, settings, sides=sides)
-    dataset = SimpleNamespace(
-        settings=settings,
-        rows=np.arange(rows),
-        scales={name: Scale(scale) for name, scale in levels.items()},
-        ranks=ranks,
-        groups=groups,
-        partitions=partitions,
-    )
+    scales = {name: Scale(scale) for name, scale in levels.items()}
+    dataset = Dataset(settings, np.arange(rows), scales, ranks, groups, None, partitions, [], {})
 
     def outputs(method, positions):
         scores = seen[positions] + random.normal(0, 0.3, seen[positions].shape)
@@ -90,7 +92,7 @@ def synthetic_study(folder, *, rows=300, missing=0.0, constant=False, **options)
     tested = np.concatenate([part.test for part in partitions])
     folds = len(partitions[0].folds)
     tables = evaluation.tables | {
-        "levels": level_counts(levels, ranks, tested),
+        "levels": dataset.level_counts(),
         "curves": pd.DataFrame(
             [
                 (backbone, method.spec, 0, fold, 0, epoch, 1 / epoch, 1 / epoch + epoch / 50)
@@ -101,7 +103,7 @@ def synthetic_study(folder, *, rows=300, missing=0.0, constant=False, **options)
             columns="backbone method outer fold repeat epoch train_loss val_loss".split(),  # noqa: SIM905
         ),
     }
-    summary = SimpleNamespace(
+    summary = Summary(
         rows=rows,
         groups=len(set(groups)),
         test_rows=len(tested),
@@ -124,15 +126,6 @@ def synthetic_study(folder, *, rows=300, missing=0.0, constant=False, **options)
         table=tables.__getitem__,
         summary=summary,
     )
-
-
-def level_counts(levels, ranks, tested):
-    lines = []
-    for column, (target, scale) in zip(ranks.T, levels.items(), strict=True):
-        for rank, level in [*enumerate(scale), (-1, "(missing)")]:
-            test = (column[tested] == rank).sum()
-            lines.append((target, level, (column == rank).sum() - test, 0, test))
-    return pd.DataFrame(lines, columns=["target", "level", "train", "val", "test"])
 
 
 @pytest.fixture(scope="session")

@@ -104,8 +104,16 @@ def test_several_targets_and_backbones_get_their_own_tables_and_figures(report_o
         "targets.csv",
     } <= page.downloads.keys()
     counts = page.csv("level-counts.csv")
-    missing = sum(int(x["training"]) + int(x["test"]) for x in counts if x["level"] == "(missing)")
+    missing = sum(int(x["train"]) + int(x["test"]) for x in counts if x["level"] == "(missing)")
     assert f"Missing labels ({missing})" in page.text
+
+
+def test_an_outer_cross_validation_counts_each_row_once(report_of):
+    page = Page(report_of("nested"))
+    counts = page.csv("level-counts.csv")
+    assert list(counts[0]) == ["target", "level", "train"]
+    assert sum(int(line["train"]) for line in counts) == 300
+    assert f"Missing labels ({counts[-1]['train']})" in page.text
 
 
 @pytest.mark.parametrize(

@@ -25,15 +25,15 @@ def test_the_headline_quotes_the_row_marked_recommended(study_of, name):
     text = " ".join(headline(study))
     assert f"{score['value']:.3f} (95% CI {score['low']:.3f} to {score['high']:.3f})" in text
     assert f"{marked.loc['accuracy', 'value']:.1%}" in text
-    assert f"{study.summary.method} with the {study.summary.decoder} decoder" in text
+    assert f"{study.summary.method} method and the {study.summary.decoder} decoder" in text
 
 
 @pytest.mark.parametrize(
     ("name", "low", "high", "phrase"),
     [
         ("plain", -0.2, -0.1, "Its lead is clear"),
-        ("plain", -0.1, 0.1, "are not distinguishable"),
-        ("plain", 0.0, 0.0, "are not distinguishable"),
+        ("plain", -0.1, 0.1, "not distinguishable from any"),
+        ("plain", 0.0, 0.0, "not distinguishable from any"),
         ("plain", 0.1, 0.2, "are better"),
         ("nested", 0.1, 0.2, "Its lead is clear"),
         ("nested", -0.2, -0.1, "are better"),
@@ -66,7 +66,7 @@ def test_leading_rows_are_the_papers_and_each_methods_best(study_of):
 
 def test_a_failed_training_is_named_without_its_message(study_of):
     study = copy.deepcopy(study_of("one training"))
-    study.summary.failures = ["coral on resnet18: cannot read /home/someone/7.png"]
+    study.summary.failures = ["coral on resnet18 failed in fold 1: cannot read /home/someone/7.png"]
     assert "coral on resnet18" in cautions(Findings(study))[0]
     assert "someone" not in cautions(Findings(study))[0]
 

@@ -132,7 +132,7 @@ def _card(
         *scores,
         "## Data and training",
         *map(_escape, methods),
-        _markdown(tables.level_counts(level_counts, noun)),
+        _markdown(tables.level_counts(level_counts, settings)),
         "## Limits",
         _bullets(limits),
     ]

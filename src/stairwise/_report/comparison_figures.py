@@ -93,7 +93,7 @@ def _whiskers(axes: Axes, scores: Sequence[Score], colours: Sequence[str], metri
     axes.scatter(value, lines, c=colours, s=18, linewidths=0, zorder=3)
     axes.set(ylim=(len(scores) - 0.5, -0.5), yticks=[])
     axes.spines["left"].set_visible(False)
-    axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+    axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], min_n_ticks=3))
     if term(metric).share:
         axes.xaxis.set_major_formatter(PercentFormatter(1))
 
@@ -130,7 +130,7 @@ def _changes_of_place(
     found: Findings, columns: Mapping[str, Mapping[tuple[str, str], int]]
 ) -> Figure:
     pairs = list(dict.fromkeys(pair for column in columns.values() for pair in column))
-    methods = list(dict.fromkeys(row.method for row in found.rows if row in found.validation))
+    methods = list(dict.fromkeys(row.method for row in found.combinations))
     labels = {pair: short(" / ".join(pair), 44) for pair in pairs}
     count, last = max(len(pairs), 1), len(columns) - 1
     margin = 1.08 * text_inches(["", *labels.values()]) + 0.1

@@ -54,7 +54,7 @@ def write_report(study: Study, *, gallery: Sequence[tuple[str, bytes | None]] = 
 
 def _method_summaries(found: Findings) -> dict[str, str]:
     """A user's own method is left out when it is not registered in this process."""
-    specs = sorted({row.method for row in found.validation})
+    specs = sorted({row.method for row in found.combinations})
     known = [spec for spec in specs if spec.partition(":")[0] in method_names()]
     return {spec: get_method(spec).summary for spec in known}
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from stairwise._data.dataset import MISSING_LEVEL
 from stairwise._report.selection import Findings
+from stairwise._report.tables import sides_of
 from stairwise._report.terms import counted, group_noun, listed, percent, row_noun, size, term
 from stairwise._settings import Settings
 
@@ -65,11 +67,12 @@ def _data(found: Findings) -> list[str]:
         for levels, targets in sharing.items()
     )
     counts = found.study.table("levels")
-    missing = int(counts[counts["level"] == "(missing)"][["train", "val", "test"]].to_numpy().sum())
+    unlabelled = counts[counts["level"] == MISSING_LEVEL]
+    missing = int(unlabelled[list(sides_of(settings))].to_numpy().sum())
     test = size(settings, summary.test_rows, summary.test_groups)
     return [
         f"The data were {size(settings, summary.rows, summary.groups)}, graded for {scales}.",
-        f"Faults excluded {counted(summary.skipped, 'further row')}." * bool(summary.skipped),
+        f"Further rows of the sheet ({summary.skipped:,}) were excluded." * bool(summary.skipped),
         f"Missing labels ({missing:,}) were left out for their own target only." * bool(missing),
         split_sentence(settings, summary.folds),
         "" if found.nested else f"The test set held {test}.",
@@ -79,7 +82,7 @@ def _data(found: Findings) -> list[str]:
 
 def _training(found: Findings) -> list[str]:
     settings, summary = found.settings, found.summary
-    methods = sorted({row.method for row in found.validation})
+    methods = sorted({row.method for row in found.combinations})
     seeds = f"{settings.repeats} seeds from {settings.seed}"
     return [
         f"With stairwise {summary.versions['stairwise']} we trained "
@@ -97,15 +100,13 @@ def _training(found: Findings) -> list[str]:
 
 
 def _inputs(settings: Settings) -> str:
-    if settings.kind == "series":
-        later = (
-            f" Events after time {settings.horizon:g} were left out." if settings.horizon else ""
-        )
-        return f"Each record was read in at most {settings.steps} time bins.{later}"
-    if settings.kind == "table":
-        return f"The input was {counted(len(settings.features), 'column')}."
+    if settings.kind == "series" and settings.horizon:
+        return f"Events after time {settings.horizon:g} were left out."
+    if not pretrained(settings):
+        return ""
     if settings.mode != "finetune":
-        return "Backbones were frozen, and only small heads were trained."
+        pixels = f", on images of {settings.size} pixels a side" * (settings.kind == "image")
+        return f"Only small heads were trained{pixels}."
     if settings.kind == "text":
         return "All weights were fine-tuned."
     changes = {

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import pandas as pd
 
+from stairwise._data.dataset import MISSING_LEVEL
 from stairwise._methods.base import PAPER_DECODERS
 from stairwise._metrics import LOWER_IS_BETTER
 from stairwise._report.terms import Score, backbone_labels
@@ -46,8 +47,8 @@ class Findings:
         self.recommended = SELECTED if self.nested else self.saved
         ordered = study.table("validation")
         self.validation = dict(zip(_rows(ordered), ordered["value"].tolist(), strict=True))
-        self.validation.pop(SELECTED, None)
-        self.backbones = backbone_labels(row.backbone for row in self.validation)
+        self.combinations = [row for row in self.validation if row != SELECTED]
+        self.backbones = backbone_labels(row.backbone for row in self.combinations)
 
     @cached_property
     def rows(self) -> list[Row]:
@@ -140,7 +141,7 @@ def leading_rows(study: Study) -> pd.DataFrame:
 
 
 def scales(level_counts: pd.DataFrame) -> dict[str, list[str]]:
-    named = level_counts[level_counts["level"] != "(missing)"]
+    named = level_counts[level_counts["level"] != MISSING_LEVEL]
     return {str(name): list(part["level"]) for name, part in named.groupby("target", sort=False)}
 
 

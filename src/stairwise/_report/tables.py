@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from stairwise._data.dataset import MISSING_LEVEL
 from stairwise._metrics import KAPPAS, LOWER_IS_BETTER
 from stairwise._report.selection import SELECTED, Findings, Row, places
 from stairwise._report.table import Column, Table
@@ -22,6 +23,7 @@ from stairwise._report.terms import (
     with_interval,
     with_sd,
 )
+from stairwise._settings import Settings
 
 NOTHING = "–"
 
@@ -89,8 +91,8 @@ def by_level(found: Findings, target: str) -> Table:
         f"Each level of {target}. Recall is the share of its test {row_noun(found.settings)}s that "
         "were given that level, and coverage the share whose interval of levels holds it (the aim "
         f"is {percent(found.settings.coverage)} over all levels together). AUROC is for the "
-        "question “at least this level?”. In brackets, 95% confidence intervals; a dash where a "
-        "figure is undefined.",
+        "question “at least this level?”. In brackets, 95% confidence intervals, unless all "
+        "resamples agree. A dash is a figure that is undefined.",
         [
             _names("Level", levels),
             _counts("True", [sum(line) for line in counts]),
@@ -139,7 +141,7 @@ def paper_table(found: Findings, backbone: str, target: str) -> Table:
 
 def every_row(found: Findings) -> Table:
     rows, metric = found.rows, found.metric
-    validation = [found.validation.get(row, math.nan) for row in rows]
+    validation = [found.validation[row] for row in rows]
     gaps = [found.differences.get(row, Score()) for row in rows]
     others = [name for name in _main_metrics(found) if name != metric]
     return Table(
@@ -151,7 +153,7 @@ def every_row(found: Findings) -> Table:
             *_keys(found, rows),
             Column(
                 "Validation",
-                [NOTHING if math.isnan(value) else number(value, metric) for value in validation],
+                [number(value, metric) for value in validation],
                 {"validation": validation},
             ),
             _estimates(metric, [found.score(row, metric) for row in rows]),
@@ -190,22 +192,39 @@ def confusion(found: Findings, row: Row, target: str) -> Table:
     )
 
 
-def level_counts(counts: pd.DataFrame, noun: str) -> Table:
-    """A line per target and level. A part of the split that holds nothing gets no column."""
-    parts = {"train": "Training", "val": "Validation", "test": "Test"}
-    held = [part for part in parts if counts[part].sum()]
-    counts = counts[(counts["level"] != "(missing)") | (counts[held].sum(axis=1) > 0)]
-    missing = (counts["level"] == "(missing)").any()
+def level_counts(counts: pd.DataFrame, settings: Settings) -> Table:
+    """A line per target and level. A side of the split that holds nothing gets no column."""
+    sides = {side: title for side, title in sides_of(settings).items() if counts[side].sum()}
+    counts = counts[(counts["level"] != MISSING_LEVEL) | (counts[list(sides)].sum(axis=1) > 0)]
+    if "val" not in sides and settings.test != "all":
+        sides["train"] = "Training and validation"
+    missing = (counts["level"] == MISSING_LEVEL).any()
+    targets = counts["target"]
     return Table(
         "level-counts",
-        f"{capital(noun)}s at each level."
+        f"{capital(row_noun(settings))}s at each level."
         + (" A missing label is left out for that target only." if missing else ""),
         [
-            _names("Target", list(counts["target"])),
+            Column(
+                "Target",
+                list(targets.mask(targets.duplicated(), "")),
+                {"target": list(targets)},
+                "name",
+            ),
             _names("Level", list(counts["level"])),
-            *(_counts(parts[part], list(counts[part])) for part in held),
+            *(
+                Column(title, [f"{n:,}" for n in counts[side]], {side: list(counts[side])})
+                for side, title in sides.items()
+            ),
         ],
     )
+
+
+def sides_of(settings: Settings) -> dict[str, str]:
+    """The columns of the level counts that hold each row once, with their titles."""
+    if settings.test == "all":
+        return {"train": "All"}
+    return {"train": "Training", "val": "Validation", "test": "Test"}
 
 
 def subject(found: Findings) -> str:

@@ -7,6 +7,7 @@ from typing import cast
 
 import matplotlib
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
@@ -29,6 +30,7 @@ from stairwise._report.terms import number, percent, row_noun
 SIDE = 2.3  # inches, of a plot of a few levels
 MOST_LEVELS_WITH_COUNTS = 25
 MOST_THRESHOLDS = 6
+FEWEST_IN_A_BIN = 15
 _SHADES = LinearSegmentedColormap.from_list("shades", ["#f7fafc", ACCENT])
 _TICKS = [0, 0.25, 0.5, 0.75, 1]
 
@@ -65,38 +67,40 @@ def reliability(found: Findings, target: str) -> Drawing:
     present = [level for level in found.levels[target] if level in set(bins["threshold"])]
     picks = np.linspace(0, len(present) - 1, min(len(present), MOST_THRESHOLDS)).round()
     shown = [present[int(pick)] for pick in picks]
-    labels = [f"≥ {short(level)}" for level in shown]
-    across = max(int((SIDE + 0.4) / (text_inches(["", *labels]) + 0.35)), 1)
-    legend = 0.17 * -(-len(shown) // across)
-    axes = panel(Figure(figsize=(SIDE + 0.75, SIDE + 0.6 + legend)), 0.6, 0.5, SIDE, SIDE)
+    labels = [f"≥ {short(level, 13)}" for level in shown]
+    axes = panel(Figure(figsize=(SIDE + 0.75, SIDE + 0.6)), 0.6, 0.5, SIDE, SIDE)
     axes.plot([0, 1], [0, 1], color=FAINT, linewidth=1.5)
     colours = matplotlib.colormaps["viridis"](np.linspace(0.05, 0.8, len(shown)))
     for level, label, colour in zip(shown, labels, colours, strict=True):
-        part = bins[bins["threshold"] == level].sort_values("predicted")
+        part = _pooled(bins[bins["threshold"] == level].sort_values("predicted"))
         axes.plot(part["predicted"], part["observed"], color=colour, linewidth=1, label=label)
-        areas = 4 + 45 * np.sqrt(part["count"] / bins["count"].max())
+        areas = 4 + 45 * np.sqrt((part["count"] / bins["count"].max()).clip(upper=1))
         axes.scatter(part["predicted"], part["observed"], areas, color=colour, linewidths=0)
     axes.set(xlim=(-0.04, 1.04), ylim=(-0.04, 1.04), xticks=_TICKS, yticks=_TICKS)
     axes.set(xlabel="Predicted probability", ylabel="Observed frequency")
     if shown:
-        axes.legend(
-            loc="lower right",
-            bbox_to_anchor=(1.04, 1),
-            ncols=across,
-            borderpad=0,
-            borderaxespad=0.2,
-            handlelength=1,
-            handletextpad=0.4,
-            columnspacing=0.9,
-            labelspacing=0.3,
-        )
+        axes.legend(loc="lower right", borderpad=0, handlelength=1, labelspacing=0.2, fontsize=8)
     some = f", for {len(shown)} of {len(present)} thresholds" * (len(shown) < len(present))
     return _finish(
         axes,
         f"reliability-{target}",
-        f"Reliability for {target}: the probability of at least each level{some}. True "
-        "probabilities lie on the diagonal. Larger dots hold more cases.",
+        f"Reliability for {target}: the probability of at least each level{some}. "
+        "It is well calibrated where it follows the diagonal. Larger dots hold more cases.",
     )
+
+
+def _pooled(bins: pd.DataFrame) -> pd.DataFrame:
+    """Join sparse bins to their neighbours, or a small test set would draw only noise."""
+    counts = bins["count"].to_numpy()
+    pools, pool, held = [], 0, 0
+    for position, count in enumerate(counts):
+        if held >= FEWEST_IN_A_BIN and counts[position:].sum() >= FEWEST_IN_A_BIN:
+            pool, held = pool + 1, 0
+        pools.append(pool)
+        held += count
+    totals = np.bincount(pools, counts)
+    means = {x: np.bincount(pools, counts * bins[x]) / totals for x in ("predicted", "observed")}
+    return pd.DataFrame({**means, "count": totals})
 
 
 def coverage(found: Findings, target: str) -> Drawing:

@@ -90,7 +90,8 @@ def span(score: Score, metric: str, *, signed: bool = False) -> str:
 
 def with_interval(score: Score, metric: str, *, label: str = "", signed: bool = False) -> str:
     value = number(score.value, metric, signed=signed)
-    if not all(map(math.isfinite, (score.value, score.low, score.high))):
+    # Resampling cannot vary seven hits out of seven, and "100% to 100%" would claim certainty.
+    if not (math.isfinite(score.value) and score.low < score.high):
         return value
     return f"{value} ({label}{span(score, metric, signed=signed)})"
 
@@ -135,6 +136,6 @@ def backbone_labels(names: Iterable[str]) -> dict[str, str]:
     for name in dict.fromkeys(names):
         path = PureWindowsPath(name)  # reads both kinds of slash
         folder = path.anchor or name.startswith((".", "~")) or len(path.parts) > 2
-        label = path.name if folder else name
+        label = (path.name or name) if folder else name
         labels[name] = f"{label} ({len(labels) + 1})" if label in labels.values() else label
     return labels

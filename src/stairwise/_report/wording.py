@@ -37,10 +37,9 @@ def cautions(found: Findings) -> list[str]:
     summary = found.summary
     notes = []
     if summary.failures:
-        notes.append(
-            "Part of the training failed, so the comparison is incomplete: "
-            f"{listed(failure.partition(': ')[0] for failure in summary.failures)}."
-        )
+        # The reason is left to the terminal, as an error's text may name a file.
+        failed = dict.fromkeys(failure.partition(" failed")[0] for failure in summary.failures)
+        notes.append(f"Left out of the comparison, because a training failed: {listed(failed)}.")
     notes += summary.warnings
     for name, label in found.backbones.items():
         notes = [note.replace(name, label) for note in notes]
@@ -50,14 +49,14 @@ def cautions(found: Findings) -> list[str]:
 def _which(found: Findings) -> str:
     backbone, method, decoder = found.saved
     text = (
-        f"The recommended model is {method} with the {decoder} decoder, on the "
+        f"The recommended model uses the {method} method and the {decoder} decoder, on the "
         f"{found.backbones[backbone]} backbone"
     )
     if found.nested:
         return f"{text}. It was refitted on all the data and is not itself tested."
     if len(found.rows) == 1:
         return f"{text}."
-    return f"{text}, chosen on validation data alone."
+    return f"{text}. It was chosen on validation data alone."
 
 
 def _how_good(found: Findings) -> str:
@@ -90,8 +89,13 @@ def _lead(found: Findings) -> str:
     others = verdicts.total()
     if verdicts["undefined"] == others:
         return ""
+    among = counted(others, "combination" if found.nested else "other combination")
     if verdicts["worse"] == others:
-        return f"Its lead is clear: it beat all {others:,} other combinations by more than chance."
+        return f"Its lead is clear: it beat all {among} by more than chance."
+    if verdicts["not distinguishable"] == others:
+        return (
+            f"It has no clear lead: in this test it is not distinguishable from any of the {among}."
+        )
     parts = [
         f"{verdicts[verdict]:,} {'is' if verdicts[verdict] == 1 else 'are'} {words}"
         for verdict, words in (
@@ -102,10 +106,9 @@ def _lead(found: Findings) -> str:
         )
         if verdicts[verdict]
     ]
-    start = "It did not come first in the test" if verdicts["better"] else "It has no clear lead"
-    if verdicts["worse"] and not verdicts["better"]:
-        start = "It has no clear lead over its nearest rivals"
-    among = counted(others, "combination" if found.nested else "other combination")
+    start = "It has no clear lead over its nearest rivals"
+    if verdicts["better"]:
+        start = "It did not come first in the test"
     return f"{start}: of {among}, {listed(parts)}.{_against_the_paper(found)}"
 
 
@@ -116,8 +119,9 @@ def _against_the_paper(found: Findings) -> str:
         return ""
     gap = found.differences[rival]
     return (
-        f" The framework paper's best row in validation, {found.label(rival)}, is "
-        f"{found.verdict(rival)} (difference {number(gap.value, found.metric, signed=True)}, "
+        f" Of the framework paper's combinations, {found.label(rival)} did best in validation; it "
+        f"is {found.verdict(rival)} in the test (difference "
+        f"{number(gap.value, found.metric, signed=True)}, "
         f"95% CI {span(gap, found.metric, signed=True)})."
     )
 
@@ -147,5 +151,6 @@ def _price(found: Findings) -> str:
     if not moves:
         return text
     decoder = found.saved.decoder
-    subject = f"{decoder} on {found.saved.method}" if found.nested else "its decoder"
-    return f"{text} Compared with the plain median, {subject} {listed(moves)}."
+    subject = f"the {decoder} decoder" if found.nested else "its decoder"
+    same = f" of {found.saved.method}" if found.nested else ""
+    return f"{text} Compared with the plain median{same}, {subject} {listed(moves)}."
