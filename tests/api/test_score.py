@@ -1,0 +1,123 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import cohen_kappa_score
+
+from stairwise._api.score import score
+from stairwise._errors import StairwiseError
+
+LEVELS = ["None", "(+)", "+", "++", "+++"]
+
+
+@pytest.fixture(scope="module")
+def readings():
+    rng = np.random.default_rng(0)
+    truth = rng.integers(5, size=240)
+    return pd.DataFrame(
+        {
+            "senior": truth,
+            "junior": (truth + rng.integers(-2, 3, size=240)).clip(0, 4),
+            "model": (truth + rng.integers(-1, 2, size=240)).clip(0, 4),
+            "patient": np.arange(240) // 3,
+            "site": np.where(np.arange(240) < 120, "north", "south"),
+        }
+    )
+
+
+def figure(table, metric="kappa-quadratic", **where):
+    for column, value in {"metric": metric, **where}.items():
+        table = table[table[column] == value]
+    assert len(table) == 1
+    return table.iloc[0]
+
+
+def test_a_sheet_of_words_scores_as_its_ranks_do(readings, tmp_path):
+    words = readings[["senior", "model"]].map(LEVELS.__getitem__)
+    words.to_csv(tmp_path / "in.csv", index=False)
+    out = tmp_path / "out.csv"
+    table = score(tmp_path / "in.csv", truth="senior", pred="model", levels=LEVELS, out=out)
+    assert list(table) == ["metric", "value", "low", "high"]
+    pd.testing.assert_frame_equal(pd.read_csv(out), table)
+    wanted = cohen_kappa_score(readings["senior"], readings["model"], weights="quadratic")
+    assert figure(table).value == pytest.approx(wanted)
+    assert {"recall:None", "recall:+++", "macro-mae", "within-one"} <= set(table["metric"])
+    assert table["value"].between(table["low"], table["high"]).all()
+
+
+def test_copies_of_a_patients_rows_do_not_narrow_the_interval(readings):
+    copies = pd.concat([readings] * 9, ignore_index=True)
+    columns = {"truth": "senior", "pred": "junior"}
+    once = figure(score(readings, **columns, group="patient"))
+    grouped, ungrouped = (figure(score(copies, **columns, group=g)) for g in ("patient", None))
+    assert (grouped.low, grouped.high) == pytest.approx((once.low, once.high))
+    assert ungrouped.high - ungrouped.low < (once.high - once.low) / 2
+
+
+def test_differences_are_paired_on_the_rows_that_both_have(readings):
+    sheet = readings.assign(twin=readings["junior"].where(readings.index >= 30))
+    table = score(sheet, truth="senior", pred="junior,model,twin", group="patient")
+    junior, model, gap = (figure(table, pred=p) for p in ("junior", "model", "model - junior"))
+    assert gap.value == pytest.approx(model.value - junior.value)
+    assert gap.low > 0
+    assert figure(table, pred="twin - junior")[["value", "low", "high"]].tolist() == [0, 0, 0]
+
+
+def test_a_subgroup_scores_as_its_rows_alone(readings):
+    options = {"truth": "senior", "pred": "model", "group": "patient"}
+    table = score(readings, **options, by="site")
+    assert table["subgroup"].unique().tolist() == ["(all)", "north", "south"]
+    south = table[table["subgroup"] == "south"].drop(columns="subgroup").reset_index(drop=True)
+    pd.testing.assert_frame_equal(south, score(readings[120:], **options))
+
+
+def test_two_readers_of_six_lung_zones(data):
+    sheet = data / "cxr-brixia" / "labels.csv"
+    senior, junior = ([f"{reader}_{zone}" for zone in "abcdef"] for reader in ("senior", "junior"))
+    table = score(sheet, truth=senior, pred=junior, group="patient")
+    frame = pd.read_csv(sheet)
+    wanted = [
+        cohen_kappa_score(
+            *frame[list(pair)].dropna().T.values, weights="quadratic", labels=range(4)
+        )
+        for pair in zip(senior, junior, strict=True)
+    ]
+    assert figure(table, truth="(mean)").value == pytest.approx(np.mean(wanted))
+
+
+def test_gaps_are_kept_and_the_scale_spans_both_columns():
+    sheet = pd.DataFrame({"a": [0, 1, 4, 4], "b": [0, 4, 4, 1], "c": [0, 0, 0, 0]})
+    assert figure(score(sheet, truth="a", pred="b")).value == pytest.approx(0.29, abs=0.005)
+    assert figure(score(sheet, truth="c", pred="a"), "mae").value == 2.25
+
+
+def test_undefined_kappas_and_skipped_rows_are_announced(caplog):
+    sheet = pd.DataFrame({"a": [2, 2, 2], "b": [2, 2, None], "site": ["x", "x", ""]})
+    table = score(sheet, truth="a", pred="b", by="site")
+    assert np.isnan(figure(table, subgroup="x").value)
+    assert figure(table, "accuracy", subgroup="x").value == 1
+    assert np.isnan(figure(table, "accuracy", subgroup="(empty)").value)
+    assert "Kappa is undefined" in caplog.text
+    assert "1 of 3 rows" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"pred": "modle"}, "Did you mean 'model'"),
+        ({"pred": "site"}, "order is unknown"),
+        ({"pred": "blank"}, "no row has a label in both"),
+        ({"pred": []}, "--pred"),
+        ({"levels": "0,1,2,3"}, "column 'senior'"),
+        ({"truth": "senior,junior", "pred": "model,junior,senior"}, "equally many"),
+        ({"resamples": 3}, "--resamples"),
+    ],
+)
+def test_mistakes_are_named(readings, options, message):
+    with pytest.raises(StairwiseError, match=message):
+        score(readings.assign(blank=""), **{"truth": "senior", "pred": "model", **options})
+
+
+def test_the_sheet_is_never_overwritten(readings, tmp_path):
+    readings.to_csv(tmp_path / "in.csv")
+    with pytest.raises(StairwiseError, match="the sheet itself"):
+        score(tmp_path / "in.csv", truth="senior", pred="model", out=tmp_path / "in.csv")

@@ -1,0 +1,228 @@
+"""The result tables, from synthetic outputs whose quality is known."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import cohen_kappa_score
+
+from stairwise._data.dataset import read_dataset
+from stairwise._errors import StairwiseError
+from stairwise._methods import get_method
+from stairwise._settings import Settings
+from stairwise._study.evaluate import evaluate, recommend
+from stairwise._study.predictions import Outputs, read_predictions, write_predictions
+
+KEY = ["backbone", "method", "decoder"]
+NOISE = {"onehot": 4.0, "continuous": 0.5}
+
+
+def study(patients=200, **options):
+    """Two targets, one with gaps; `continuous` sees the truth far better than `onehot` does."""
+    rng = np.random.default_rng(0)
+    rows = 2 * patients
+    latent = rng.normal(size=(rows, 2))
+    sheet = pd.DataFrame(
+        {
+            "x": rng.random(rows),
+            "a": np.digitize(latent[:, 0], [-0.5, 0.3, 1.1]),
+            "b": pd.Series(np.digitize(latent[:, 1], [-0.3, 0.6])).mask(rng.random(rows) < 0.2),
+            "patient": np.arange(rows) // 2,
+        }
+    )
+    levels = {"a": [0, 1, 2, 3], "b": [0, 1, 2]}
+    options = {"folds": 3, "resamples": 200, "test": 0.4, "levels": levels, **options}
+    dataset = read_dataset(
+        sheet, Settings.of(features="x", target="a,b", group="patient", **options)
+    )
+
+    def outputs(method, positions):
+        parts = [
+            method.table(len(scale))[ranks[positions]]
+            for scale, ranks in zip(dataset.scales.values(), dataset.ranks.T, strict=True)
+        ]
+        clean = np.hstack(parts)
+        noise = NOISE[method.name] * clean.std() if len(clean) else 0
+        return (clean + rng.normal(0, noise, clean.shape)).astype(np.float32)
+
+    runs = {}
+    for method in map(get_method, NOISE):
+        for partition in dataset.partitions:
+            members = [fold for fold in partition.folds for _ in range(dataset.settings.repeats)]
+            runs.setdefault(("net", method), {})[partition.outer] = Outputs(
+                tuple(outputs(method, fold.val) for fold in members),
+                np.stack([outputs(method, partition.test) for _ in members]),
+            )
+    return runs, dataset
+
+
+@pytest.fixture(scope="module")
+def plain():
+    runs, dataset = study(repeats=2)
+    return runs, dataset, evaluate(runs, dataset)
+
+
+def lines(table, **where):
+    for column, value in where.items():
+        table = table[table[column] == value]
+    return table
+
+
+def line(table, **where):
+    (found,) = lines(table, **where).itertuples()
+    return found
+
+
+def test_the_columns_and_the_recommended_rows(plain):
+    _, _, evaluation = plain
+    results, choice = evaluation.tables["results"], evaluation.choice
+    assert ",".join(results) == (
+        "backbone,method,decoder,scope,target,metric,value,sd,low,high,place,recommended"
+    )
+    assert not results.duplicated([*KEY, "scope", "target", "metric"]).any()
+    assert results["value"].between(results["low"], results["high"]).all()
+    marked = results[results["recommended"]][[*KEY, "scope"]].drop_duplicates()
+    assert marked.values.tolist() == [["net", "continuous", choice.decoder, "ensemble"]]
+    validation = evaluation.tables["validation"]
+    assert validation["value"].round(12).is_monotonic_decreasing
+    assert validation["value"][0] == choice.validation
+    assert results[KEY].drop_duplicates().values.tolist() == validation[KEY].values.tolist()
+
+
+def test_both_scopes_agree_with_scikit_learn(plain):
+    runs, dataset, evaluation = plain
+    raw = runs["net", get_method("onehot")][0].test
+    truth = dataset.ranks[dataset.partitions[0].test]
+    kappas = np.array(
+        [
+            [
+                cohen_kappa_score(y[y >= 0], outputs[y >= 0].argmax(axis=1), weights="linear")
+                for y, outputs in zip(truth.T, np.split(model, [4], axis=1), strict=True)
+            ]
+            for model in [raw.mean(axis=0), *raw]
+        ]
+    )
+    rows = lines(
+        evaluation.tables["results"], method="onehot", decoder="argmax", metric="kappa-linear"
+    )
+    for target, values in {"a": kappas[:, 0], "b": kappas[:, 1], "(mean)": kappas.mean(1)}.items():
+        single = line(rows, scope="single", target=target)
+        assert line(rows, scope="ensemble", target=target).value == pytest.approx(values[0])
+        assert (single.value, single.sd) == pytest.approx(
+            (values[1:].mean(), values[1:].std(ddof=1))
+        )
+
+
+def test_the_tables_describe_what_the_saved_decision_predicts(plain):
+    runs, dataset, evaluation = plain
+    choice, tables, test = evaluation.choice, evaluation.tables, dataset.partitions[0].test
+    outputs, truth = runs["net", choice.method][0].test[..., :1], dataset.ranks[test, 0]
+    decision = choice.decisions[0]
+    given = decision.decode(outputs, choice.decoder)
+    low, high = decision.interval(decision.probabilities(outputs), given)
+    where = {"method": "continuous", "decoder": choice.decoder, "target": "a"}
+    coverage = line(tables["results"], **where, scope="ensemble", metric="coverage")
+    assert coverage.value == pytest.approx(((low <= truth) & (truth <= high)).mean())
+    for cell in lines(tables["confusions"], **where).itertuples():
+        assert cell.count == ((truth == cell.truth) & (given == cell.predicted)).sum()
+    wrong = lines(tables["disagreements"], target="a")
+    assert sorted(wrong["row"]) == sorted(dataset.rows[test][given != truth])
+    assert lines(tables["reliability"], target="a", threshold="3")["count"].sum() == len(test)
+
+
+@pytest.mark.parametrize(("metric", "sign"), [("kappa", 1), ("mae", -1), ("bce", -1)])
+def test_places_are_shared_at_three_decimals(plain, metric, sign):
+    rows = lines(plain[2].tables["results"], scope="single", target="(mean)", metric=metric)
+    merit = sign * rows["value"].round(3)
+    assert rows["place"].tolist() == [1 + (merit > value).sum() for value in merit]
+
+
+def test_only_real_differences_are_distinguishable(plain):
+    differences = plain[2].tables["differences"]
+    assert differences.iloc[0][["difference", "low", "high"]].tolist() == [0, 0, 0]
+    assert lines(differences, method="onehot")["distinguishable"].all()
+    assert not line(differences, method="continuous", decoder="median").distinguishable
+
+
+def test_test_labels_and_outputs_never_touch_the_choice(plain):
+    runs, dataset, evaluation = plain
+    ranks = dataset.ranks.copy()
+    ranks[dataset.partitions[0].test] = (ranks[dataset.partitions[0].test] + 1) % 3
+    spoiled = {key: {0: replace(run[0], test=-run[0].test)} for key, run in runs.items()}
+    assert evaluate(spoiled, replace(dataset, ranks=ranks)).choice == evaluation.choice
+    assert recommend(runs, dataset, 0) == evaluation.choice
+
+
+def test_every_score_is_recomputed_from_the_saved_predictions(plain, tmp_path):
+    runs, dataset, evaluation = plain
+    path = tmp_path / "predictions.parquet"
+    write_predictions(path, runs, dataset)
+    again = evaluate(read_predictions(path, tuple(key[1] for key in runs), dataset), dataset)
+    for name, table in evaluation.tables.items():
+        pd.testing.assert_frame_equal(again.tables[name], table, check_exact=True)
+    saved = lines(pd.read_parquet(path), method="onehot", split="val", target="b", repeat=1)
+    assert sorted(saved["row"]) == sorted(dataset.partitions[0].fitting)
+    assert (saved["rank"] == dataset.ranks[saved["row"], 1]).all()
+
+
+def test_an_outer_cross_validation_scores_the_procedure(tmp_path):
+    runs, dataset = study(60, test="all")
+    evaluation = evaluate(runs, dataset)
+    results, right = evaluation.tables["results"], 0
+    for partition in dataset.partitions[:-1]:
+        choice = recommend(runs, dataset, partition.outer)
+        outputs = runs["net", choice.method][partition.outer].test[..., :1]
+        given = choice.decisions[0].decode(outputs, choice.decoder)
+        right += (given == dataset.ranks[partition.test, 0]).sum()
+    headline = line(results, recommended=True, target="a", metric="accuracy")
+    assert (headline.method, headline.value) == ("(selected)", pytest.approx(right / 120))
+    assert evaluation.choice == recommend(runs, dataset, -1)
+    write_predictions(tmp_path / "p.parquet", runs, dataset)
+    again = read_predictions(tmp_path / "p.parquet", tuple(key[1] for key in runs), dataset)
+    assert recommend(again, dataset, -1) == evaluation.choice
+
+
+def test_costs_without_a_metric_recommend_the_cheapest():
+    costs = {"a": "0,1,1,1;9,0,1,1;9,9,0,1;9,9,9,0", "b": "0,1,1;9,0,1;9,9,0"}
+    runs, dataset = study(costs=costs)
+    evaluation = evaluate(runs, dataset)
+    assert evaluation.choice.decoder in ("cost", "cut-points")
+    assert evaluation.tables["validation"]["value"].round(12).is_monotonic_increasing
+    assert Settings.of(costs=costs, metric="mae").metric == "mae"
+    with pytest.raises(StairwiseError, match="needs --costs"):
+        Settings.of(metric="cost")
+    with pytest.raises(StairwiseError, match="'b' must be 3 rows of 3"):
+        recommend(*study(costs=costs["a"]), 0)
+
+
+@pytest.mark.parametrize("metric", ["bce", "emd"])
+def test_a_metric_of_probabilities_keeps_the_methods_own_decoder(metric):
+    choice = recommend(*study(metric=metric), 0)
+    assert (choice.method.name, choice.decoder) == ("continuous", "l1")
+
+
+def test_an_undefined_kappa_chooses_nothing(plain):
+    runs, dataset, _ = plain
+    ranks = dataset.ranks.copy()
+    ranks[:, 1] = 0
+    one = evaluate(runs, replace(dataset, ranks=ranks.copy()))
+    assert one.choice.validation == one.choice.decisions[0].validation[one.choice.decoder]
+    assert "had no part in the recommendation" in " ".join(one.warnings)
+    ranks[:, 0] = 0
+    both = evaluate(runs, replace(dataset, ranks=ranks))
+    assert np.isnan(both.choice.validation)
+    assert "made by MAE" in " ".join(both.warnings)
+    assert "never predicts '1', '2' or '3' for 'a'" in " ".join(both.warnings)
+    undefined = line(both.tables["results"], recommended=True, target="a", metric="kappa")
+    assert pd.isna([undefined.value, undefined.low, undefined.place]).all()
+
+
+def test_a_target_with_no_test_label_is_left_out_of_the_mean(plain):
+    runs, dataset, _ = plain
+    ranks = dataset.ranks.copy()
+    ranks[dataset.partitions[0].test, 1] = -1
+    evaluation = evaluate(runs, replace(dataset, ranks=ranks))
+    rows = lines(evaluation.tables["results"], recommended=True, metric="mae")
+    assert line(rows, target="(mean)").value == line(rows, target="a").value
+    assert "No test row has a label for 'b'" in " ".join(evaluation.warnings)
