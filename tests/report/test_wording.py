@@ -43,6 +43,13 @@ def test_the_lead_is_judged_in_the_direction_of_the_metric(study_of, name, low, 
     assert phrase in " ".join(headline(with_differences(study_of(name), low, high)))
 
 
+def test_a_kappa_whose_interval_holds_zero_is_not_passed_off_as_agreement(study_of):
+    study = copy.copy(study_of("one training"))
+    assert "beyond chance" not in headline(study)[1]
+    study.results = study.results.assign(low=-0.01)
+    assert "does not show agreement beyond chance" in headline(study)[1]
+
+
 def test_the_price_of_a_decoder_is_given_against_the_median(study_of):
     study = copy.deepcopy(study_of("one training"))
     study.summary.decoder = "max-kappa"

@@ -93,7 +93,7 @@ def finish(figure: Figure, name: str, caption: str) -> Drawing:
     written = io.StringIO()
     with matplotlib.rc_context({"svg.hashsalt": name}):
         silent = dict.fromkeys(["Creator", "Date", "Format", "Type"])
-        figure.savefig(written, format="svg", metadata=silent)
+        figure.savefig(written, format="svg", dpi=150, metadata=silent)
     svg = written.getvalue()
     # Groups are numbered afresh in every figure, and one page may not repeat an id.
     svg = re.sub(r'<g id="[^"]*"', "<g", svg[svg.index("<svg") :])

@@ -10,7 +10,8 @@ from stairwise._settings import Settings
 
 OPTIMIZERS = {"adamw": "AdamW", "adam": "Adam", "sgd": "SGD"}
 NOT_THE_PAPERS_WEIGHTS = (
-    "Pretrained weights are the backbones' published ones, not the framework paper's own."
+    "Pretrained weights are the backbones' published ones, not the framework paper's own "
+    "(Wienholt et al.)."
 )
 
 

@@ -30,7 +30,7 @@ from stairwise._report.terms import number, percent, row_noun
 SIDE = 2.3  # inches, of a plot of a few levels
 MOST_LEVELS_WITH_COUNTS = 25
 MOST_THRESHOLDS = 6
-FEWEST_IN_A_BIN = 15
+SPARSE = 14  # cases in a bin of the reliability plot
 _SHADES = LinearSegmentedColormap.from_list("shades", ["#f7fafc", ACCENT])
 _TICKS = [0, 0.25, 0.5, 0.75, 1]
 
@@ -43,8 +43,11 @@ def confusion(found: Findings, target: str) -> Drawing:
     side = min(max(SIDE, cell * len(labels)), 8.0)
     axes = _by_level(labels, side, side, left=text_inches(labels) + 0.42)
     edges = np.arange(len(labels) + 1) - 0.5
-    axes.pcolormesh(edges, edges, shares, cmap=_SHADES, vmin=0, vmax=1, edgecolors="white", lw=0.5)
-    if len(labels) <= MOST_LEVELS_WITH_COUNTS:
+    mesh = axes.pcolormesh(edges, edges, shares, cmap=_SHADES, vmin=0, vmax=1)
+    if len(labels) > MOST_LEVELS_WITH_COUNTS:
+        mesh.set_rasterized(True)  # as shapes, so many cells would take megabytes
+    else:
+        mesh.set(edgecolor="white", linewidth=0.5)
         for truth, given in np.argwhere((counts > 0) | (len(labels) <= 10)):
             colour = "white" if shares[truth, given] > 0.62 else INK
             text = f"{counts[truth, given]:,}"
@@ -92,9 +95,10 @@ def reliability(found: Findings, target: str) -> Drawing:
 def _pooled(bins: pd.DataFrame) -> pd.DataFrame:
     """Join sparse bins to their neighbours, or a small test set would draw only noise."""
     counts = bins["count"].to_numpy()
+    sparse = min(SPARSE, counts.sum() // 4)
     pools, pool, held = [], 0, 0
     for position, count in enumerate(counts):
-        if held >= FEWEST_IN_A_BIN and counts[position:].sum() >= FEWEST_IN_A_BIN:
+        if min(held, counts[position:].sum()) > sparse:
             pool, held = pool + 1, 0
         pools.append(pool)
         held += count

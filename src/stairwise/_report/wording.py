@@ -7,7 +7,8 @@ from collections import Counter
 from typing import TYPE_CHECKING
 
 from stairwise._methods.base import PAPER_DECODERS
-from stairwise._metrics import LOWER_IS_BETTER
+from stairwise._methods.registry import PAPER
+from stairwise._metrics import KAPPAS, LOWER_IS_BETTER
 from stairwise._report.selection import Findings
 from stairwise._report.terms import (
     counted,
@@ -81,6 +82,8 @@ def _how_good(found: Findings) -> str:
             f", the mean of {counted(len(defined), 'target')}, which range from "
             f"{number(min(defined), metric)} to {number(max(defined), metric)}"
         )
+    if metric in KAPPAS and score.low <= 0:
+        return f"{text}. This does not show agreement beyond chance."
     return text + ("; lower is better." if metric in LOWER_IS_BETTER else ".")
 
 
@@ -114,13 +117,14 @@ def _lead(found: Findings) -> str:
 
 def _against_the_paper(found: Findings) -> str:
     """The rival is picked on validation rows too: the best one in the test would be flattered."""
-    rival = next((row for row in found.rows if row.decoder in PAPER_DECODERS), None)
+    papers = (row for row in found.rows if row.method in PAPER and row.decoder in PAPER_DECODERS)
+    rival = next(papers, None)
     if rival is None or found.verdict(rival) in ("recommended", "undefined"):
         return ""
     gap = found.differences[rival]
     return (
-        f" Of the framework paper's combinations, {found.label(rival)} did best in validation; it "
-        f"is {found.verdict(rival)} in the test (difference "
+        f" Of those in the framework paper (Wienholt et al.), {found.label(rival)} did best in "
+        f"validation, and is {found.verdict(rival)} in the test (difference "
         f"{number(gap.value, found.metric, signed=True)}, "
         f"95% CI {span(gap, found.metric, signed=True)})."
     )
