@@ -44,7 +44,7 @@ def fit_ratio(probabilities: np.ndarray, truth: np.ndarray, weights: np.ndarray)
 
 def best_attempt(attempt: Callable[[float], tuple[Rule, float, float]]) -> Rule:
     """Dinkelbach's iteration. `attempt(r)` gives a rule with its O and E; keep the least O/E."""
-    ratio, tried = 0.0, set()
+    ratio, tried = 0.0, set[float]()
     attempts: list[tuple[float, Rule]] = []
     while ratio not in tried and len(tried) < MOST_STEPS:
         tried.add(ratio)
