@@ -134,7 +134,7 @@ def _changes_of_place(
     labels = {pair: short(" / ".join(pair), 44) for pair in pairs}
     count, last = max(len(pairs), 1), len(columns) - 1
     margin = 1.08 * text_inches(["", *labels.values()]) + 0.1
-    plot = max(8.2 - 2 * margin, 1.3 * len(columns))
+    plot = max(9.4 - 2 * margin, 1.3 * len(columns))
     figure = Figure(figsize=(2 * margin + plot, LINE * count + 0.4))
     axes = panel(figure, margin, 0.05, plot, LINE * count)
     reach = 0.08 * last

@@ -132,8 +132,9 @@ def _against_the_paper(found: Findings) -> str:
 
 def _price(found: Findings) -> str:
     accuracy, mae = (found.score(found.recommended, name).value for name in ("accuracy", "mae"))
+    whose = "Averaged over the targets, its" if len(found.targets) > 1 else "Its"
     text = (
-        f"Its accuracy is {number(accuracy, 'accuracy')}, and its mean absolute error (MAE) is "
+        f"{whose} accuracy is {number(accuracy, 'accuracy')}, and its mean absolute error (MAE) is "
         f"{number(mae)} levels."
     )
     plain = found.saved._replace(decoder="median")
