@@ -22,6 +22,9 @@ class StackedHeads(nn.Module):
         shapes = list(pairwise((in_features, *neck.hidden, layout.linear_width)))
         self.weights = nn.ParameterList(torch.zeros(copies, i, o) for i, o in shapes)
         self.biases = nn.ParameterList(torch.zeros(copies, 1, o) for _, o in shapes)
+        self.direct = None
+        if neck.linear_path:
+            self.direct = nn.Parameter(torch.zeros(copies, in_features, layout.linear_width))
         self.extras = nn.ParameterDict(
             {
                 name: torch.tensor(start, dtype=torch.float32).repeat(copies, 1, 1)
@@ -43,10 +46,12 @@ class StackedHeads(nn.Module):
 
         `masks` multiply the hidden layers. The trainer draws this dropout once for all methods.
         """
-        x = features.expand(self.copies, -1, -1)
+        x = features = features.expand(self.copies, -1, -1)
         for layer in range(len(self.neck.hidden)):
             x = torch.baddbmm(self.biases[layer], x, self.weights[layer]).relu()
             if masks:
                 x = x * masks[layer]
         projected = torch.baddbmm(self.biases[-1], x, self.weights[-1])
+        if self.direct is not None:
+            projected = torch.baddbmm(projected, features, self.direct)
         return self.layout.outputs(TORCH, projected, dict(self.extras))

@@ -1,0 +1,94 @@
+"""scikit-learn's `X` and `y` as table inputs and ranks."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_array, column_or_1d, validate_data
+
+from stairwise._data.tables import Column, TableInputs, category_names
+from stairwise._errors import SHOWN_OF_EACH_KIND, StairwiseError
+from stairwise._scale import Scale
+from stairwise._spelling import quote, spell
+
+
+def read_x(estimator: Any, x: Any, *, reset: bool) -> TableInputs:
+    """A DataFrame's columns by their dtypes, or an array's as numbers. Each row is a group."""
+    if isinstance(x, pd.DataFrame) and x.size:
+        validate_data(estimator, x, reset=reset, skip_check_array=True)
+        frame = x.infer_objects()
+    else:
+        array = validate_data(
+            estimator, x, reset=reset, dtype=np.float64, ensure_all_finite="allow-nan"
+        )
+        frame = pd.DataFrame(array)
+    names = getattr(estimator, "feature_names_in_", [f"x{at}" for at in range(frame.shape[1])])
+    columns = {
+        str(name): _column(str(name), values)
+        for name, (_, values) in zip(names, frame.items(), strict=True)
+    }
+    return TableInputs(columns, np.arange(len(frame)))
+
+
+def _column(name: str, values: pd.Series) -> Column:
+    if values.dtype.kind in "mMc":
+        raise StairwiseError(f"X, column {name!r}: convert {values.dtype} to real numbers first.")
+    codes, distinct = pd.factorize(values)
+    spelled = pd.Series([*map(spell, distinct), ""], dtype=str)
+    names = category_names(spelled)[codes]
+    numbers = pd.to_numeric(values.astype(object), errors="coerce").to_numpy(float, na_value=np.nan)
+    numeric = values.dtype.kind in "biuf"
+    if numeric:
+        check_array(numbers[:, None], ensure_all_finite="allow-nan", input_name="X")
+    words = np.flatnonzero(~np.isfinite(numbers) & (names != ""))[:SHOWN_OF_EACH_KIND]
+    places = (f"X, row {values.index[at]}, column {name!r}: {quote(names[at])}" for at in words)
+    return Column(numeric, numbers, names, tuple(places))
+
+
+def read_y(y: Any, levels: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The labels of the scale, lowest first, and each row's rank."""
+    if y is None:
+        raise StairwiseError("OrdinalClassifier requires y to be passed, but the target y is None.")
+    dtype = y.dtypes.iloc[0] if isinstance(y, pd.DataFrame) else getattr(y, "dtype", None)
+    if levels is None and isinstance(dtype, pd.CategoricalDtype) and dtype.ordered:
+        levels = dtype.categories
+    labels = column_or_1d(y, warn=True)
+    if pd.isna(labels).any():
+        raise StairwiseError("Input y contains NaN. Leave out the rows that have no label.")
+    if levels is None:
+        check_classification_targets(labels)
+        ordered, ranks = np.unique(labels, return_inverse=True)
+        # Two words need no order: either way round gives the same model.
+        if len(ordered) > 2 and isinstance(ordered[0], str):
+            raise StairwiseError(
+                f"The labels are words, so their order is unknown: {', '.join(ordered[:12])}. "
+                "Give levels=[...], lowest first, or make y an ordered Categorical."
+            )
+    else:
+        given = [part.strip() for part in levels.split(",")] if isinstance(levels, str) else levels
+        ordered = np.array(list(given))
+        ranks = _ranks(Scale(tuple(ordered.tolist())), labels)
+        if (ordered.dtype.kind == "U") != isinstance(labels[0], str):
+            # Predictions must compare equal to y, so 1 and "1" cannot be mixed.
+            ordered = ordered.astype(str if isinstance(labels[0], str) else labels.dtype)
+    if len(np.unique(ranks)) < 2:
+        raise StairwiseError("y holds one class at most. Training needs two or more.")
+    return ordered, ranks.astype(np.int64)
+
+
+def _ranks(scale: Scale, labels: np.ndarray) -> np.ndarray:
+    try:
+        ranks = scale.ranks(labels)
+    except StairwiseError as error:
+        if labels.dtype.kind != "i" or labels.min() != 0:
+            raise
+        raise StairwiseError(
+            f"{error} If this is cross_val_predict(method='predict_proba'): it renumbers labels "
+            "from 0 in alphabetical order. Give it ranks from 0 as y, and leave levels out."
+        ) from None
+    if (ranks < 0).any():
+        raise StairwiseError("Some labels in y are empty. Leave out those rows.")
+    return ranks

@@ -1,0 +1,199 @@
+"""The table network, with any method and decoder, as a scikit-learn classifier."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
+
+from stairwise._backbones.base import NeckShape
+from stairwise._backbones.table import TableBackbone
+from stairwise._data.splits import make_folds
+from stairwise._decoders import decoder_names
+from stairwise._errors import StairwiseError, TrainingError, unknown
+from stairwise._estimator.arrays import read_x, read_y
+from stairwise._methods import Layout, Method, get_method
+from stairwise._model.decision import Decision
+from stairwise._model.network import choose_device
+from stairwise._settings import Settings
+from stairwise._train.frozen import ROWS_AT_ONCE, train_heads
+
+RECIPE_OPTIONS = ("epochs", "batch_size", "lr", "weight_decay", "patience")
+OTHER_OPTIONS = ("folds", "metric", "costs", "coverage")
+
+
+class OrdinalClassifier(ClassifierMixin, BaseEstimator):
+    """A neural network for ordered classes, on arrays and DataFrames.
+
+    Missing values, categories and outliers need no preparation. One network is trained per
+    fold and stopped on the rows that it did not see. Those rows also fit the calibration and
+    the decoder. Predictions average the folds.
+
+    Parameters
+    ----------
+    method : a name from `stairwise methods`, with any settings: "gaussian:variance=2".
+    decoder : how probabilities become a level. "mode" is the likeliest level, "median" aims at
+        the absolute error, and "max-kappa-quadratic" at that kappa.
+    levels : the scale, lowest first. Without it, `y` is an ordered Categorical or numbers.
+    hidden, dropout : the widths of the hidden layers, and their dropout. `()` is a linear model.
+    folds : how many networks are trained and averaged.
+    epochs, batch_size, lr, weight_decay, patience : None takes the default for tables.
+    metric : what the decoder "cut-points" aims at.
+    costs : for the decoder "cost", a matrix with a row per true level, lowest first.
+    coverage : how often `predict_interval` should hold the truth.
+    random_state : the seed of the folds and of the training.
+    device : where to train. Prediction runs on the CPU.
+
+    Attributes
+    ----------
+    classes_ : the labels, sorted as scikit-learn expects. `predict_proba` follows this order.
+    levels_ : the same labels, lowest first.
+    n_iter_ : the epochs that each fold trained for.
+
+    Examples
+    --------
+    >>> dose = np.linspace(0, 3, 90, endpoint=False)[:, None]
+    >>> grades = np.repeat(["none", "mild", "severe"], 30)
+    >>> model = OrdinalClassifier(levels=["none", "mild", "severe"], epochs=30).fit(dose, grades)
+    >>> model.predict([[0.2], [2.8]]).tolist()
+    ['none', 'severe']
+    """
+
+    def __init__(
+        self,
+        method: str | Method = "condor",
+        *,
+        decoder: str = "mode",
+        levels: Any = None,
+        hidden: tuple[int, ...] | None = None,
+        dropout: float | None = None,
+        folds: int = 5,
+        epochs: int | None = None,
+        batch_size: int | None = None,
+        lr: float | None = None,
+        weight_decay: float | None = None,
+        patience: int | None = None,
+        metric: str = "kappa-quadratic",
+        costs: Any = None,
+        coverage: float = 0.9,
+        random_state: Any = 0,
+        device: str = "cpu",
+    ) -> None:
+        self.method = method
+        self.decoder = decoder
+        self.levels = levels
+        self.hidden = hidden
+        self.dropout = dropout
+        self.folds = folds
+        self.epochs = epochs
+        self.batch_size = batch_size
+        self.lr = lr
+        self.weight_decay = weight_decay
+        self.patience = patience
+        self.metric = metric
+        self.costs = costs
+        self.coverage = coverage
+        self.random_state = random_state
+        self.device = device
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Train. Rows with equal `groups`, such as one patient's, stay in one fold."""
+        settings = Settings.of(
+            **{name: getattr(self, name) for name in RECIPE_OPTIONS + OTHER_OPTIONS}
+        )
+        method = get_method(self.method)
+        decoders = decoder_names(method, costs=self.costs is not None)
+        if self.decoder not in decoders:
+            raise unknown(f"decoder for {method.name} called", self.decoder, decoders)
+        inputs = read_x(self, X, reset=True)
+        levels, ranks = read_y(y, self.levels)
+        if groups is not None:
+            codes = pd.factorize(column_or_1d(groups), use_na_sentinel=False)[0]
+            inputs = replace(inputs, groups=codes)
+        check_consistent_length(next(iter(inputs.columns.values())).numbers, ranks, inputs.groups)
+
+        seed = int(check_random_state(self.random_state).randint(2**31 - 1))
+        count = min(settings.folds, max(len(np.unique(inputs.groups)), 2))
+        folds = make_folds(ranks, inputs.groups, count, seed)
+        backbone = TableBackbone.start("mlp", settings, inputs)
+        features = backbone(*backbone.encoder.read(inputs)[:2])
+        given = settings.model_dump(include=set(RECIPE_OPTIONS), exclude_none=True)
+        with torch.enable_grad():
+            (trained,) = train_heads(
+                features.to(choose_device(self.device)),
+                ranks[:, None],
+                folds,
+                [Layout(method, (len(levels),))],
+                neck=self._neck(backbone.neck),
+                recipe=replace(backbone.recipe, **given),
+                seed=seed,
+            )
+        if trained.failure:
+            raise TrainingError(f"The training failed: {trained.failure}")
+
+        # In float64 a row's result does not depend on the rows that share its batch.
+        self.backbone_, self.heads_ = backbone.double(), trained.heads.cpu().double()
+        outputs = self._outputs(features.double())
+        held_out = np.empty(outputs.shape[1:])
+        for fold, own in zip(folds, outputs, strict=True):
+            held_out[fold.val] = own[fold.val]
+        self.decision_ = Decision.fit(
+            method,
+            len(levels),
+            held_out,
+            ranks,
+            metric=settings.metric,
+            coverage=settings.coverage,
+            costs=settings.costs,
+            groups=inputs.groups,
+        )
+        self.n_iter_ = np.array([len(curve) for curve in trained.curves])
+        self.levels_, self.classes_ = levels, np.sort(levels)
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The level of each row. `decoder` may be changed after fitting."""
+        outputs = self._read(X)
+        return self.levels_[self.decision_.decode(outputs, self.decoder)]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Calibrated probabilities, with one column per entry of `classes_`."""
+        outputs = self._read(X)
+        return self.decision_.probabilities(outputs)[:, np.argsort(self.levels_)]
+
+    def predict_interval(self, X: Any) -> np.ndarray:
+        """The lowest and highest plausible level of each row, shaped (rows, 2)."""
+        outputs = self._read(X)
+        predicted = self.decision_.decode(outputs, self.decoder)
+        bounds = self.decision_.interval(self.decision_.probabilities(outputs), predicted)
+        return self.levels_[np.stack(bounds, axis=1)]
+
+    def _read(self, X: Any) -> np.ndarray:
+        check_is_fitted(self, "classes_")
+        numbers, categories, _ = self.backbone_.encoder.read(read_x(self, X, reset=False))
+        return self._outputs(self.backbone_(numbers.double(), categories))
+
+    @torch.no_grad()
+    def _outputs(self, features: torch.Tensor) -> np.ndarray:
+        parts = [self.heads_(part.double()) for part in features.split(ROWS_AT_ONCE)]
+        return torch.cat(parts, dim=1).numpy()
+
+    def _neck(self, default: NeckShape) -> NeckShape:
+        hidden = default.hidden if self.hidden is None else np.atleast_1d(self.hidden).tolist()
+        dropout = default.dropout if self.dropout is None else self.dropout
+        if not all(isinstance(width, int) and width > 0 for width in hidden):
+            raise StairwiseError(f"hidden={self.hidden!r}: give layer widths, such as (64, 64).")
+        if not 0 <= dropout < 1:
+            raise StairwiseError(f"dropout={dropout!r}: give a share from 0 to below 1.")
+        return replace(default, hidden=tuple(hidden), dropout=dropout)
