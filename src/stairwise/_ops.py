@@ -15,7 +15,7 @@ Array = Any
 class Tabulated(Protocol):
     """A hashable object with one constant table for each number of levels."""
 
-    def table(self, num_levels: int) -> np.ndarray: ...
+    def cached_table(self, num_levels: int) -> np.ndarray: ...
 
 
 class Ops(ABC):
@@ -87,7 +87,7 @@ class Ops(ABC):
 
     def table(self, owner: Tabulated, num_levels: int, like: Array) -> Array:
         """`owner.table(num_levels)` as a constant."""
-        return self.cast(owner.table(num_levels), like)
+        return self.cast(owner.cached_table(num_levels), like)
 
     def minimum(self, x: Array, other: Array | float) -> Array:
         return -self.maximum(-x, -other)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar
 
 import numpy as np
@@ -41,6 +41,10 @@ class Method(ABC):
     # False where the method's own parameters take the place of the linear layer's bias.
     linear_bias: ClassVar[bool] = True
 
+    _tables: dict[int, np.ndarray] = field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
+
     def width(self, num_levels: int) -> int:
         """How many outputs one target has."""
         return num_levels
@@ -52,6 +56,15 @@ class Method(ABC):
     def losses(self, ops: Ops, outputs: Array, ranks: Array, num_levels: int) -> Array:
         """The loss of each label: (..., width) and (...) to (...). No rank is missing."""
         return -ops.pick(self.log_probabilities(ops, outputs, num_levels), ranks)
+
+    def table(self, num_levels: int) -> np.ndarray:
+        """Constants for the formulas, which get them as `ops.table(self, num_levels, outputs)`."""
+        return np.empty(0)
+
+    def cached_table(self, num_levels: int) -> np.ndarray:
+        if num_levels not in self._tables:
+            self._tables[num_levels] = np.array(self.table(num_levels), dtype=float)
+        return self._tables[num_levels]
 
     def linear_width(self, num_levels: int) -> int:
         """How many values the head's linear layer gives for one target."""
@@ -72,12 +85,12 @@ class Method(ABC):
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self) if field.repr}
+        return {item.name: getattr(self, item.name) for item in fields(self) if item.repr}
 
     @property
     def spec(self) -> str:
         """The name, and the settings that differ from their defaults: `gaussian:variance=2`."""
-        defaults = {field.name: field.default for field in fields(self)}
+        defaults = {item.name: item.default for item in fields(self)}
         changed = [
             f"{key}={str(value).removesuffix('.0') if isinstance(value, float) else value}"
             for key, value in self.settings.items()
@@ -148,13 +161,9 @@ class ThresholdMethod(Method):
     def losses(
         self, ops: Ops, outputs: Array, ranks: Array, num_levels: int, weights: Array | None = None
     ) -> Array:
-        above = ops.take(ops.table(self, num_levels, outputs), ranks)
+        above = ops.cast(ops.arange(num_levels - 1, ranks) < ranks[..., None], outputs)
         terms = self.threshold_losses(ops, outputs, above)
         return ops.sum(terms if weights is None else terms * weights)
-
-    def table(self, num_levels: int) -> np.ndarray:
-        """The true answers of each rank: (K, K-1)."""
-        return np.tri(num_levels, num_levels - 1, -1)
 
 
 class BatchMethod(Method):

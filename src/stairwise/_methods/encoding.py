@@ -17,6 +17,10 @@ from stairwise._ops import Array, Ops
 # as a log. A study's calibration replaces the figure by a fitted one.
 SHARPNESS = 2.0
 
+# Outputs beyond the table's range are often at the very same L1 distance from two levels. The
+# lower one wins, and not the one that a framework's rounding happens to favour.
+_TIE = 1 + 1e-6
+
 Rows = tuple[tuple[float, ...], ...]
 
 
@@ -35,7 +39,7 @@ class Encoding(Method):
         return self.paper_decoders[0]
 
     def width(self, num_levels: int) -> int:
-        return self.table(num_levels).shape[1]
+        return self.cached_table(num_levels).shape[1]
 
     def losses(self, ops: Ops, outputs: Array, ranks: Array, num_levels: int) -> Array:
         errors = outputs - ops.take(ops.table(self, num_levels, outputs), ranks)
@@ -61,8 +65,11 @@ class Encoding(Method):
                 ops.matmul(outputs, ops.transpose(table)) / ops.sum(table * table) ** 0.5
             )
         # Level by level, since all at once would take K times the memory.
-        distances = [ops.sum(ops.abs(outputs - table[k]))[..., None] for k in range(num_levels)]
-        return ops.argmin(ops.concat(distances))
+        distances = ops.concat(
+            [ops.sum(ops.abs(outputs - table[k]))[..., None] for k in range(num_levels)]
+        )
+        least = ops.pick(distances, ops.argmin(distances))[..., None]
+        return ops.argmax(ops.cast(distances <= least * _TIE, outputs))
 
     def _objection(self, decoder: str) -> str:
         if decoder == "argmax":

@@ -62,6 +62,8 @@ class Layout:
         first, ends = 0, dict[str, int]()
         for count, run in groupby(self.num_levels):
             targets = len(list(run))
+            # Made now, since a compiler could not trace the code behind every table.
+            self.method.cached_table(count)
             sizes = {name: len(values) for name, values in self.method.parameters(count).items()}
             sizes |= {
                 "outputs": self.method.width(count),

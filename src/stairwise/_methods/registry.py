@@ -27,7 +27,7 @@ def register_method(cls: MethodClass) -> MethodClass:
         missing = ", ".join(sorted(cls.__abstractmethods__))
         raise StairwiseError(f"{cls.__name__} must define {missing}.")
     for field in dataclasses.fields(cls):
-        if not isinstance(field.default, bool | int | float | str):
+        if field.repr and not isinstance(field.default, bool | int | float | str):
             raise StairwiseError(
                 f"The setting {field.name!r} of {cls.__name__} needs a default "
                 "that is a number, a string or a boolean."

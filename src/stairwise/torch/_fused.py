@@ -17,10 +17,13 @@ from torch import Tensor
 from stairwise._methods import Layout
 from stairwise._methods.families.condor import Condor
 from stairwise._methods.families.coral import Coral, IndependentThresholds
+from stairwise._methods.families.encodings import Progress
 from stairwise.torch._ops import TORCH
 
 # The product of two probabilities of exp(-40) is still a normal float32.
 _REACH = 40.0
+# Its table says, for each rank, which thresholds it is above.
+_ANSWERS = Progress()
 
 # From logits, true answers and the terms' weights (or None), all (labels, K-1): the
 # log-likelihood of each term, and the gradient of their weighted sum.
@@ -109,7 +112,7 @@ def mean_loss(
             if weights["threshold_weights"] is not None:
                 thresholds = TORCH.cast(torch.stack(weights["threshold_weights"]), outputs)
                 term_weights = (labels[..., None] * thresholds).flatten(0, 1)
-        table = TORCH.table(layout.method, num_levels, outputs)  # type: ignore[arg-type]
+        table = TORCH.table(_ANSWERS, num_levels, outputs)
         above = table.index_select(0, known.flatten())
         terms, gradient = kernel(outputs.reshape_as(above), above, term_weights)
         if term_weights is not None:

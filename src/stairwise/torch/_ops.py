@@ -27,7 +27,7 @@ _CONSTANTS: dict[tuple[object, ...], Tensor] = {}
 def _cached_table(
     owner: Tabulated, num_levels: int, dtype: torch.dtype, device: torch.device
 ) -> Tensor:
-    return _tensor(owner.table(num_levels), dtype, device)
+    return _tensor(owner.cached_table(num_levels), dtype, device)
 
 
 class TorchOps(Ops):
@@ -104,7 +104,7 @@ class TorchOps(Ops):
 
     def table(self, owner: Tabulated, num_levels: int, like: Tensor) -> Tensor:
         if torch.compiler.is_compiling():
-            return self.cast(owner.table(num_levels), like)
+            return self.cast(owner.cached_table(num_levels), like)
         return _cached_table(owner, num_levels, like.dtype, like.device)
 
 
