@@ -13,7 +13,7 @@ ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 def embed(texts, name):
     """The encoder's sentence vectors: the mean of its last layer, at unit length."""
     tokenizer = AutoTokenizer.from_pretrained(name)
-    encoder = AutoModel.from_pretrained(name, use_safetensors=True).to(DEVICE)
+    encoder = AutoModel.from_pretrained(name, use_safetensors=True).to(DEVICE, torch.float32)
     vectors = torch.empty(len(texts), encoder.config.hidden_size)
     for rows in torch.tensor([len(text) for text in texts]).argsort().split(32):
         batch = [texts[row] for row in rows]

@@ -63,8 +63,8 @@ def test_a_bin_holds_the_mean_and_nothing_is_cut_silently(read):
     values = source.take(np.array([1, 0]))[0][..., 0]
     assert values[0, [0, 1, 47]].tolist() == pytest.approx([0, LIMIT, 0], abs=1e-5)
     assert (~values.isnan()).sum() == 3
-    assert "1 of 5 events are of variables" in source.notes[1]
-    assert "1 events lie outside the times 0 to 48" in source.notes[2]
+    assert "1 of 5 events are of variables" in source.notes[0]
+    assert "1 events lie outside the times 0 to 48" in source.notes[1]
 
 
 @pytest.mark.parametrize("features", [None, "age,ward"])

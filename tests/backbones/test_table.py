@@ -68,7 +68,7 @@ def test_a_column_keeps_its_type_at_prediction():
     assert numbers[:, 0].isnan().all()
     assert backbone.config["categories"][0]["values"] == ["", "2", "I", "II"]
     assert codes[:, 0].tolist() == [1, 1, 1, 3, -1]
-    assert "In 1 of 5 rows, 'stage'" in backbone.prepare(read(new), None).notes[0]
+    assert "'stage' in 1 of 5 rows" in backbone.prepare(read(new), None).notes[0]
     with pytest.raises(StairwiseError, match=r"held numbers.*\n.*column 'dose': 'high'"):
         batch(backbone, new.head(1).assign(dose="high"))
 

@@ -65,7 +65,6 @@ def test_two_rows_may_read_one_record_from_different_starts(read):
     stays = {"stay": ["007", "007"], "from": [0, 1.5]}
     series = read(CLEAN, stays=stays, start="from", horizon=1)
     assert series.events["time"].tolist() == [0.5, -1, 0.5, 0.5]
-    assert "--group stay" in series.notes[-1]
 
 
 @pytest.mark.parametrize(
@@ -85,11 +84,11 @@ def test_a_faulty_event_is_located_and_belongs_to_its_stay(read, line, place):
     assert read([*CLEAN, line.replace("007", "other")]).counts.sum() == 4
 
 
-def test_ids_that_never_match_stop_a_study_but_not_a_prediction(read):
+def test_ids_that_never_match_stop_a_study_but_not_a_prediction(read, caplog):
     with pytest.raises(StairwiseError, match=r"No event in events\.csv"):
         read(["x,1,HR,80"])
-    series = read(["x,1,HR,80"], kind=InputOptions)
-    assert series.notes == (
+    read(["x,1,HR,80"], kind=InputOptions)
+    assert tuple(caplog.messages) == (
         "1 of 1 events have an id that the sheet lacks.",
         "3 of 3 stays have no events.",
     )

@@ -113,7 +113,7 @@ class ColumnEncoder(nn.Module):
 
     def read(self, inputs: TableInputs) -> tuple[Tensor, Tensor, tuple[str, ...]]:
         """The two arguments of `forward`, each column read as in training, and notes on them."""
-        problems, notes = Problems(), []
+        problems, unmet = Problems(), []
         numbers = np.empty((len(inputs), len(self.numbers)), np.float32)
         for at, known in enumerate(self.numbers):
             column = _find(inputs, known["name"])
@@ -128,11 +128,9 @@ class ColumnEncoder(nn.Module):
             names = _find(inputs, known["name"]).names
             codes[:, at] = match_names(list(names.categories), known["values"])[names.codes]
             if new := np.count_nonzero((codes[:, at] < 0) & (names != "")):
-                notes.append(
-                    f"In {new:,} of {len(inputs):,} rows, {known['name']!r} has a category that "
-                    "was rare or absent in training, and is read as unknown."
-                )
-        return torch.from_numpy(numbers), torch.from_numpy(codes), tuple(notes)
+                unmet.append(f"{known['name']!r} in {new:,} of {len(inputs):,} rows")
+        note = f"Categories rare or absent in training are read as unknown: {', '.join(unmet)}."
+        return torch.from_numpy(numbers), torch.from_numpy(codes), (note,) if unmet else ()
 
 
 def match_names(names: list[str], known: list[str]) -> np.ndarray:

@@ -94,7 +94,7 @@ class SeriesBackbone(Backbone):
             values[np.repeat(np.arange(len(rows)), counts[rows]), places[chosen]] = means[chosen]
             return torch.from_numpy(values.reshape(-1, *shape)), numbers[rows], categories[rows]
 
-        return Source(len(series), take, notes=(*series.notes, *notes, *static_notes))
+        return Source(len(series), take, notes=(*notes, *static_notes))
 
     def forward(self, values: Tensor, numbers: Tensor, categories: Tensor) -> Tensor:
         return self.dense(torch.cat([self.recurrent(values), self.static(numbers, categories)], 1))

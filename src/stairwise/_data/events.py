@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import logging
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -18,6 +19,8 @@ from stairwise._errors import SHOWN_OF_EACH_KIND, Problems, StairwiseError
 from stairwise._limits import EVENT_ROWS
 from stairwise._settings import InputOptions, Settings, SheetOptions
 from stairwise._spelling import quote
+
+log = logging.getLogger("stairwise")
 
 EVENT = np.dtype([("time", np.float32), ("variable", np.int32), ("value", np.float32)])
 LARGEST = 1e30
@@ -116,8 +119,15 @@ def read_series(sheet: Sheet, options: InputOptions, problems: Problems) -> Seri
     counts = np.bincount(owner.astype(np.int64), minlength=len(ids))
     if not counts.all():
         notes.append(f"{(counts == 0).sum():,} of {len(ids):,} stays have no events.")
-    if isinstance(options, Settings):
-        notes += _doubts(ids, packed["time"], counts, options)
+    if not isinstance(options, Settings):
+        # A study gathers the notes for its report. A prediction has only the log.
+        for note in notes:
+            log.warning("%s", note)
+    elif _begin_late(packed["time"], counts):
+        notes.append(
+            "Most stays begin long after time 0, so their events share a few time bins. If "
+            "the times are not counted from each stay's start, name that with --start."
+        )
     static = read_features(sheet, options, problems)
     return SeriesInputs(packed, counts, variables, static, timestamps, tuple(notes))
 
@@ -195,19 +205,7 @@ def _starts(
     return starts
 
 
-def _doubts(ids: pd.Series, times: np.ndarray, counts: np.ndarray, settings: Settings) -> list[str]:
-    found = []
-    if not settings.group and ids[ids != ""].duplicated().any():
-        found.append(
-            "Some rows share an id, and so their events, and may lie on both sides of a split. "
-            f"Give --group {settings.id}."
-        )
+def _begin_late(times: np.ndarray, counts: np.ndarray) -> bool:
     ends, counts = np.cumsum(counts)[counts > 0], counts[counts > 0]
-    if len(ends):
-        first, last = times[ends - counts], times[ends - 1]
-        if np.median(first) > 5 * np.median(last - first) > 0:
-            found.append(
-                "Most stays begin long after time 0, so their events share a few time bins. If "
-                "the times are not counted from each stay's start, name that with --start."
-            )
-    return found
+    first, last = times[ends - counts], times[ends - 1]
+    return bool(len(ends) and np.median(first) > 5 * np.median(last - first) > 0)
