@@ -1,5 +1,7 @@
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
@@ -19,3 +21,99 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("STAIRWISE_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(scope="session")
+def tiny_backbone(tmp_path_factory):
+    """A local timm folder with a very small ResNet, whose weights are random."""
+    import timm
+    import torch
+    from timm.models._hub import save_for_hf
+
+    torch.manual_seed(0)
+    folder = tmp_path_factory.mktemp("backbones") / "tiny"
+    save_for_hf(timm.create_model("test_resnet"), folder, safe_serialization=True)
+    return str(folder)
+
+
+@pytest.fixture(scope="session")
+def phantom_sheet(tmp_path_factory):
+    from stairwise._data.phantoms import draw_phantoms
+
+    return draw_phantoms(tmp_path_factory.mktemp("phantoms"), patients=60, size=48, seed=1)
+
+
+@pytest.fixture(scope="session")
+def image_options(tiny_backbone):
+    """The options of a very small study of `phantom_sheet`."""
+    return {
+        "image": "image",
+        "target": "congestion,effusion_left",
+        "levels": "None,(+),+,++,+++",
+        "group": "patient",
+        "backbone": tiny_backbone,
+        "size": 32,
+        "folds": 2,
+        "epochs": 3,
+        "resamples": 100,
+        "device": "cpu",
+    }
+
+
+@pytest.fixture(scope="session")
+def image_study(phantom_sheet, image_options, tmp_path_factory):
+    import stairwise
+
+    out = tmp_path_factory.mktemp("studies") / "images"
+    return stairwise.compare(phantom_sheet, out=out, methods="condor,gaussian", **image_options)
+
+
+@pytest.fixture
+def table():
+    """Synthetic patients with three rows each, whose grade follows two of the columns."""
+    rng = np.random.default_rng(0)
+    patient = np.repeat(np.arange(200), 3)
+    a, b = rng.normal(size=200)[patient], rng.normal(size=600)
+    return pd.DataFrame(
+        {
+            "patient": [f"case-{number}" for number in patient],
+            "a": a + 0.05 * rng.normal(size=600),
+            "b": b,
+            "site": rng.choice(["north", "south"], 600),
+            "grade": np.digitize(a + 0.3 * b, [-0.7, 0, 0.7]),
+        }
+    )
+
+
+@pytest.fixture
+def table_options():
+    return {
+        "features": "a,b,site",
+        "target": "grade",
+        "group": "patient",
+        "folds": 3,
+        "epochs": 8,
+        "resamples": 100,
+        "device": "cpu",
+    }
+
+
+@pytest.fixture
+def no_report(monkeypatch):
+    """For tests of other things: drawing takes longer than a tiny study does."""
+    monkeypatch.setattr("stairwise._api.train.write_documents", lambda *_, **__: None)
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run a command in this process; keywords become flags. Gives status, output and errors."""
+    from stairwise._cli.main import main
+
+    def run(*words, **options):
+        flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stopped:
+            main([*map(str, words), *flags])
+        return (stopped.value.code or 0, *capsys.readouterr())
+
+    return run

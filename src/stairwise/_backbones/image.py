@@ -21,7 +21,7 @@ from stairwise._errors import StairwiseError
 from stairwise._settings import Settings
 
 # A grid keeps left apart from right; the global average suits images with no fixed layout.
-GRIDS = (1, 3)
+GRIDS = (1, 4)
 NECK = NeckShape(hidden=(64,), dropout=0.1, input_dropout=0.2, components=512)
 
 
@@ -151,4 +151,4 @@ def _unit(images: Tensor) -> Tensor:
 def _pool(maps: Tensor, grid: int) -> Tensor:
     if grid == 1:
         return maps.mean(dim=(2, 3))
-    return functional.adaptive_avg_pool2d(maps, grid).flatten(1)
+    return functional.adaptive_avg_pool2d(maps, min(grid, maps.shape[-1])).flatten(1)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import os
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ import pandas as pd
 from stairwise import _progress
 from stairwise._data.dataset import read_inputs
 from stairwise._data.folders import is_image_name
+from stairwise._data.inputs import Inputs
 from stairwise._data.sheet import read_sheet
 from stairwise._errors import Problems, StairwiseError, unknown
 from stairwise._model.decision import Decision
@@ -95,18 +95,14 @@ class Model:
                     f"{sheet.name} has a column {name!r} already. Rename or remove it."
                 )
 
-        first = self._parts.networks[0]
         problems = Problems()
-        # Pixels are decoded into a scratch folder, so that grading leaves no patient data behind.
-        with tempfile.TemporaryDirectory(
-            prefix="stairwise-", ignore_cleanup_errors=True
-        ) as scratch:
-            side = first.backbone.config.get("side", 0)
-            found = read_inputs(sheet, inputs, problems, side=side, cache=Path(scratch))
-            reasons = problems.drop_rows()
-            problems.raise_any()
-            good = np.setdiff1d(np.arange(len(frame)), list(reasons))
-            outputs = self._outputs(found.select(good), Path(scratch), device)
+        side = self._parts.networks[0].backbone.config.get("side", 0)
+        # With no cache, grading leaves no patient's pixels behind.
+        found = read_inputs(sheet, inputs, problems, side=side, cache=None)
+        reasons = problems.drop_rows()
+        problems.raise_any()
+        good = np.setdiff1d(np.arange(len(frame)), list(reasons))
+        outputs = self._outputs(found.select(good), device)
 
         graded = pd.DataFrame(self._columns(outputs, decoder), index=good).reindex(
             range(len(frame))
@@ -134,12 +130,12 @@ class Model:
             raise StairwiseError("This model grades time series. Name their file with --events.")
         return inputs
 
-    def _outputs(self, inputs: Any, cache: Path, device: str) -> np.ndarray:
+    def _outputs(self, inputs: Inputs, device: str) -> np.ndarray:
         """Raw outputs as (trainings, rows, width)."""
         networks, chosen = self._parts.networks, choose_device(device)
         if not len(inputs):
             return np.zeros((1, 0, networks[0].heads.layout.width), dtype=np.float32)
-        source = networks[0].backbone.prepare(inputs, cache)
+        source = networks[0].backbone.prepare(inputs, None)
         for note in source.notes:
             log.warning("%s", note)
         rows = np.arange(source.rows)

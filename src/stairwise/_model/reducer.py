@@ -5,9 +5,6 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
-# Dividing each component by this power of its spread: 0 keeps the spectrum, 1 whitens it.
-WHITENING = 0.25
-
 
 class Reducer(nn.Module):
     mean: Tensor
@@ -30,10 +27,9 @@ class Reducer(nn.Module):
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
             _, strengths, axes = torch.svd_lowrank((features - mean).div_(spread), q=kept, niter=1)
-        strengths = (strengths / rows**0.5).clamp_min(1e-3)
-        gains = strengths**-WHITENING
-        gains /= (gains * strengths).square().mean().sqrt()
-        reducer.mean, reducer.projection = mean, (axes * gains / spread[:, None]).contiguous()
+        # One scale for all components: whitening them lifts noise, and did worse in validation.
+        scale = (strengths.square().mean() / rows).sqrt().clamp_min(1e-3)
+        reducer.mean, reducer.projection = mean, (axes / scale / spread[:, None]).contiguous()
         return reducer
 
     def forward(self, features: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ from stairwise._files import write_text
 from stairwise._settings import Settings
 
 FORMAT = 1
+OF_THIS_MACHINE = {"scheduler", "workers", "cache"}
 PATHS = ("sheet", "out", "root", "events", "cache")
 
 
@@ -50,7 +51,7 @@ def read_config(path: Path) -> dict[str, Any]:
 
 def write_config(path: Path, settings: Settings, sheet: Path | None) -> None:
     """Write every setting, with absolute paths so that the file works from anywhere."""
-    options = settings.model_dump(mode="json", exclude_none=True, exclude={"scheduler"})
+    options = settings.model_dump(mode="json", exclude_none=True, exclude=OF_THIS_MACHINE)
     options = ({"sheet": sheet} if sheet else {}) | options
     for name in options.keys() & PATHS:
         options[name] = str(Path(options[name]).absolute())

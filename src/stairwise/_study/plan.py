@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, cast
@@ -14,15 +15,18 @@ from torch import nn
 from stairwise._backbones import DEFAULT_BACKBONES, backbone_class
 from stairwise._backbones.base import Backbone, Recipe
 from stairwise._backbones.pretrained import public_name
+from stairwise._data.cache import cache_root
 from stairwise._data.dataset import Dataset
 from stairwise._data.images import ImageInputs
 from stairwise._data.splits import Partition
-from stairwise._errors import StairwiseError, unknown
+from stairwise._errors import StairwiseError
 from stairwise._methods import Layout, Method, method_to_json
 from stairwise._model.tensors import digest, write_tensors
 from stairwise._settings import Settings
 from stairwise._study.jobs import Job, Start
 from stairwise._study.workspace import Workspace
+
+log = logging.getLogger("stairwise")
 
 # These say where the data is or how the work is spread out, and may differ when it is resumed.
 FREE_SETTINGS = {
@@ -109,12 +113,14 @@ class Plan:
 
 
 def with_defaults(settings: Settings) -> Settings:
-    """Fill in the mode and the backbone. Tables and series each have one way to be trained."""
+    """Fill in mode, backbone and cache. Tables and series each have one way to be trained."""
     mode = {"table": "frozen", "series": "finetune"}.get(settings.kind, settings.mode or "frozen")
     if settings.kind == "series" and settings.mode == "frozen":
         raise StairwiseError("GRU-D has no pretrained weights to freeze. Leave --mode out.")
     backbone = tuple(dict.fromkeys(settings.backbone)) or (DEFAULT_BACKBONES[settings.kind],)
-    return settings.model_copy(update={"mode": mode, "backbone": backbone})
+    return settings.model_copy(
+        update={"mode": mode, "backbone": backbone, "cache": cache_root(settings.cache)}
+    )
 
 
 def make_plan(
@@ -132,8 +138,7 @@ def make_plan(
     if len(names) < len(settings.backbone):
         raise StairwiseError("Two --backbone folders have the same name. Rename one.")
     for name in settings.lr.keys() - names.keys() if isinstance(settings.lr, dict) else ():
-        if not settings.lr.keys() & names.keys():
-            raise unknown("backbone in this study, for the lr table's entry", name, names)
+        log.warning("The lr table names %r, which is not a backbone of this study.", name)
 
     pretrained = settings.kind in ("image", "text")
     backbones: dict[tuple[str, int | None], Backbone] = {}

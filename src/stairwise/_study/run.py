@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from stairwise import _progress
 from stairwise._data.splits import splits_frame
 from stairwise._data.writing import write_sheet
 from stairwise._errors import TrainingError
@@ -81,18 +80,15 @@ def run_study(plan: Plan, sheet: Path | None) -> None:
     notes = input_notes(plan)
     runs, curves, failures = train(plan)
 
-    with _progress.task("Scoring", 2) as advance:
-        evaluation = evaluate(runs, dataset)
-        advance(1)
-        # The summary marks the tables as one whole set, so it goes first and comes back last.
-        (out / SUMMARY).unlink(missing_ok=True)
-        write_predictions(out / "predictions.parquet", runs, dataset)
-        tables = evaluation.tables | {"curves": curves, "levels": dataset.level_counts()}
-        for name, table in tables.items():
-            write_sheet(table, table_path(out, name))
-        choice = evaluation.choice
-        save_model(assemble(plan, choice), out / "model", trained_with=plan.record("compare"))
-        advance(1)
+    evaluation = evaluate(runs, dataset)
+    # The summary marks the tables as one whole set, so it goes first and comes back last.
+    (out / SUMMARY).unlink(missing_ok=True)
+    write_predictions(out / "predictions.parquet", runs, dataset)
+    tables = evaluation.tables | {"curves": curves, "levels": dataset.level_counts()}
+    for name, table in tables.items():
+        write_sheet(table, table_path(out, name))
+    choice = evaluation.choice
+    save_model(assemble(plan, choice), out / "model", trained_with=plan.record("compare"))
 
     test = np.concatenate([partition.test for partition in dataset.partitions])
     last = dataset.partitions[-1]

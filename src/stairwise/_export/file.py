@@ -1,0 +1,123 @@
+"""Write the ONNX file, and keep it only if ONNX Runtime grades as the model does."""
+
+from __future__ import annotations
+
+import json
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from stairwise._errors import StairwiseError, unknown
+from stairwise._export.graph import Grader, input_recipe, trial_inputs
+from stairwise._files import atomic
+from stairwise._model.model import Model, Parts
+
+FORMAT = 1
+LARGEST_FILE = 2**31 - 2**26
+TOLERANCE = 1e-3
+
+
+def write_onnx(parts: Parts, path: Path, decoder: str | None) -> None:
+    model = Model(parts)
+    decoder = decoder or model.decoder
+    if decoder not in model.decoders:
+        raise unknown("decoder in this model called", decoder, model.decoders)
+    example = trial_inputs(parts, 3)
+    grader = Grader(parts, decoder).cpu().eval()
+    if sum(tensor.nbytes for tensor in grader.state_dict().values()) > LARGEST_FILE:
+        raise StairwiseError(
+            "This model's weights pass the 2 GB that one ONNX file holds. Fit it with fewer "
+            "--folds or --repeats."
+        )
+    with torch.no_grad():
+        grader(*example.values())  # A decoder that cannot be exported says so here, plainly.
+    rows = torch.export.Dim("rows")
+    try:
+        with _quietly():
+            program = torch.onnx.export(
+                grader,
+                tuple(example.values()),
+                input_names=list(example),
+                output_names=[f"{t}_{what}" for t in parts.scales for what in ("p", "rank")],
+                dynamic_shapes=(tuple({0: rows} for _ in example),),
+                dynamo=True,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().splitlines()[0]
+        raise StairwiseError(
+            f"PyTorch cannot export this model ({cause}). Deploy its folder, or fit it with "
+            "another --backbone."
+        ) from error
+    if program is None:
+        raise StairwiseError("PyTorch's exporter returned nothing. Upgrade PyTorch.")
+
+    proto = program.model_proto
+    _strip_provenance(proto.graph)
+    facts = {
+        "format": FORMAT,
+        "method": model.method,
+        "decoder": decoder,
+        "levels": model.levels,
+        "inputs": input_recipe(parts),
+    }
+    proto.metadata_props.add(key="stairwise", value=json.dumps(facts))
+    with atomic(path) as scratch:
+        scratch.write_bytes(proto.SerializeToString())
+        _verify(scratch, parts, decoder)
+
+
+def _strip_provenance(graph: Any) -> None:
+    """The exporter notes each node's stack trace, with the paths of the machine it ran on."""
+    for node in graph.node:
+        del node.metadata_props[:]
+        node.doc_string = ""
+
+
+def _verify(path: Path, parts: Parts, decoder: str) -> None:
+    """Compare with the route that `predict` takes, at other batch sizes than the example's."""
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    for rows in (1, 8):
+        inputs = trial_inputs(parts, rows)
+        found = session.run(None, {name: value.numpy() for name, value in inputs.items()})
+        with torch.no_grad():
+            outputs = torch.cat([network(*inputs.values()) for network in parts.networks]).numpy()
+        pieces = parts.networks[0].heads.layout.split(outputs)
+        for target, piece, p, ranks in zip(
+            parts.scales, pieces, found[::2], found[1::2], strict=True
+        ):
+            decision = parts.decisions[target]
+            close = np.allclose(p, decision.probabilities(piece), rtol=0, atol=TOLERANCE)
+            # On the very border of two levels, rounding may tip a rank. So it also counts as right
+            # if it follows from the file's own probabilities.
+            same = (ranks == decision.decode(piece, decoder)) | (
+                ranks == decision.decide(piece.mean(0), p.astype(float), decoder)
+            )
+            if not (close and same.all()):
+                raise StairwiseError(
+                    f"ONNX Runtime does not grade {target!r} as the model does, so no file was "
+                    "written. Deploy the model's folder, or upgrade torch and onnxruntime."
+                )
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter's remarks are about its own internals."""
+    logs = [logging.getLogger(name) for name in ("torch.onnx", "onnxscript", "onnx_ir")]
+    levels = [log.level for log in logs]
+    try:
+        for log in logs:
+            log.setLevel(logging.ERROR)
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        for log, level in zip(logs, levels, strict=True):
+            log.setLevel(level)
