@@ -9,6 +9,7 @@ import numpy as np
 import pydicom
 from pydicom.pixels import apply_color_lut, get_decoder
 
+from stairwise._data.decompressor import decompress
 from stairwise._data.pictures import WHITE, ImageError, check_pixels, one_frame_only, stretch
 
 
@@ -30,7 +31,7 @@ def decode_dicom(content: bytes) -> np.ndarray:
             f"its compression, {decoder.UID.name}, needs one of these packages: "
             + "; ".join(decoder.missing_dependencies)
         )
-    stored = dataset.pixel_array
+    stored = decompress(content) if decoder.is_encapsulated else dataset.pixel_array
     if stored.ndim > 2 + (dataset.SamplesPerPixel > 1):
         one_frame_only(len(stored))
     if dataset.PhotometricInterpretation == "PALETTE COLOR":

@@ -65,14 +65,16 @@ def read_text(path: Path, encoding: str | None) -> tuple[str, str]:
                 "Try utf-8, utf-16 or cp1252."
             ) from None
     # A sheet full of signs such as (+) and ++ is not prose, so no share of them rules text out.
-    match = from_bytes(
+    matches = from_bytes(
         content, cp_isolation=LIKELY_ENCODINGS, threshold=100, preemptive_behaviour=False
-    ).best()
-    if match is None:
+    )
+    if not matches:
         raise StairwiseError(
             f"{path.name} is not text in UTF-8, UTF-16 or Windows-1252. "
             "Name its encoding with --encoding, or save it as 'CSV UTF-8'."
         )
+    # Nor may looking more like prose let Windows-1252 beat valid UTF-8, as `best` would.
+    match = min(matches, key=lambda match: LIKELY_ENCODINGS.index(match.encoding))
     return str(match), match.encoding
 
 
@@ -98,13 +100,24 @@ def delimited_rows(text: str, name: str) -> tuple[Rows, str]:
 def _parse(text: str, delimiter: str, name: str) -> Rows:
     csv.field_size_limit(max(csv.field_size_limit(), _limits.CELL_CHARACTERS))
     # StringIO would hold four bytes a character.
-    lines = io.TextIOWrapper(io.BytesIO(text.encode()), encoding="utf-8", newline="")
+    stream = io.TextIOWrapper(io.BytesIO(text.encode()), encoding="utf-8", newline="")
+
+    def lines() -> Iterator[str]:
+        while line := stream.readline(_limits.LINE_CHARACTERS):
+            if len(line) == _limits.LINE_CHARACTERS:
+                raise StairwiseError(
+                    f"{name} has a line of more than the limit of {len(line):,} characters."
+                )
+            yield line
+
     # Unless strict, a quotation mark that never closes swallows all later rows in silence.
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    reader = csv.reader(lines(), delimiter=delimiter, skipinitialspace=True, strict=True)
     finished = 0
     try:
         for row in reader:
             finished += 1
+            if len(row) > _limits.SHEET_COLUMNS:
+                check_shape(name, 0, len(row), 0)
             yield row
     except csv.Error as error:
         raise StairwiseError(
@@ -140,10 +153,11 @@ def open_workbook(path: Path) -> Iterator[dict[str, Any]]:
         yield {worksheet.title: worksheet for worksheet in book.worksheets}
 
 
-def worksheet_rows(worksheet: Any) -> Rows:
+def worksheet_rows(worksheet: Any, width: int | None = None) -> Rows:
+    """A worksheet's rows, as far right as `width`."""
     # Some exporters state a wrong extent, which would cut rows off.
     worksheet.reset_dimensions()
-    for cells in worksheet.iter_rows():
+    for cells in worksheet.iter_rows(max_col=width):
         row = [_shown(cell) for cell in cells]
         while row and not row[-1]:
             row.pop()

@@ -147,7 +147,7 @@ def read_images(
     for row, (cell, path) in enumerate(zip(cells, paths, strict=True)):
         if not path:
             problems.add(
-                f"Images are missing. Correct the paths, which count from {folder}, or give --root:",
+                f"Images are missing. Paths count from {folder}; correct them, or give --root:",
                 f"{sheet.where(row, column)}: {repr(cell) if cell else 'the cell is empty'}",
                 row=row,
             )

@@ -110,7 +110,7 @@ def _draw(build: _Build, severity: np.ndarray, size: int, rng: np.random.Generat
     picture = 0.05 + body * (0.52 + 0.16 * _edge(y - 0.4, 0.3) + 0.012 * cloud(6))
 
     wide = 0.27 * float(build.heart) + 0.09 * congestion
-    heart = _oval((x - 0.1) / wide, (y - 0.27) / 0.3, 0.07)
+    heart = _oval((x - 0.12 - 0.2 * (y - 0.3)) / wide, (y - 0.33) / 0.36, 0.07)
     middle = np.maximum(_edge(0.11 - out, 0.025), _oval((x - 0.1) / 0.1, (y + 0.3) / 0.1, 0.2))
     chest = _edge(1 - (out / 0.78) ** 2.6 - (np.abs(y - 0.4) / 1.17) ** 2.6, 0.06)
     grain, patches = cloud(40), cloud(20)

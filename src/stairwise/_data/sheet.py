@@ -22,7 +22,7 @@ from stairwise._data.folders import is_image_name, list_images
 from stairwise._data.formulas import unguard
 from stairwise._errors import Problems, StairwiseError, unknown
 from stairwise._settings import SheetOptions
-from stairwise._spelling import fold, spell
+from stairwise._spelling import fold, quote, spell
 
 _WORKBOOKS = (".xlsx", ".xlsm")
 _PARQUET = (".parquet", ".pq")
@@ -58,7 +58,8 @@ class Sheet:
         columns = self.frame.columns
         matches = [name] if name in columns else [c for c in columns if _key(c) == _key(name)]
         if not matches:
-            raise StairwiseError(f"{self.name}: {unknown('column', name, columns)}")
+            shown = (c if len(c) < 80 and c.isprintable() else quote(c) for c in columns)
+            raise StairwiseError(f"{self.name}: {unknown('column', name, shown)}")
         if len(matches) > 1 or matches[0] in self.repeated:
             raise StairwiseError(f"{self.name} has several columns called {name!r}. Rename one.")
         return matches[0]
@@ -124,7 +125,10 @@ def _from_path(path: Path, named: Sequence[str], options: SheetOptions, limit: i
         with formats.open_workbook(path) as worksheets:
             title = _choose_worksheet(worksheets, path.name, named, options.worksheet)
             name = f"{path.name}, worksheet {title!r}" if len(worksheets) > 1 else path.name
-            rows = formats.worksheet_rows(worksheets[title])
+            top = _top(worksheets[title])
+            # Cells right of the header are notes in the margin, and can lie thousands away.
+            width = len(top[_find_header(top, named)[0]]) if top else None
+            rows = formats.worksheet_rows(worksheets[title], width)
             return _from_rows(rows, name, path.parent, named, limit, delimiter=None)
     if suffix in _PARQUET:
         return _from_frame(formats.read_parquet(path, limit), path.name, path.parent, limit)
@@ -133,7 +137,7 @@ def _from_path(path: Path, named: Sequence[str], options: SheetOptions, limit: i
     sheet = _from_rows(rows, path.name, path.parent, named, limit, delimiter=delimiter)
     if encoding == "cp1252" and not options.encoding and not text.isascii():
         note = "A sheet was read as Windows-1252 text. If letters look wrong, give --encoding."
-        return replace(sheet, notes=(note,))
+        return replace(sheet, notes=(*sheet.notes, note))
     return sheet
 
 
@@ -154,6 +158,10 @@ def _find_header(rows: list[list[str]], named: Sequence[str]) -> tuple[int, bool
     return scores.index(max(scores)) if scores else 0, not wanted and any(map(any, rows))
 
 
+def _top(worksheet: Any) -> list[list[str]]:
+    return list(islice(formats.worksheet_rows(worksheet), _limits.HEADER_ROWS))
+
+
 def _choose_worksheet(
     worksheets: dict[str, Any], name: str, named: Sequence[str], given: str | None
 ) -> str:
@@ -163,12 +171,7 @@ def _choose_worksheet(
                 return title
         raise StairwiseError(f"{name}: {unknown('worksheet', given, worksheets)}")
     visible = [title for title, sheet in worksheets.items() if sheet.sheet_state == "visible"]
-    fitting = [
-        title
-        for title in visible
-        for top in [islice(formats.worksheet_rows(worksheets[title]), _limits.HEADER_ROWS)]
-        if _find_header(list(top), named)[1]
-    ]
+    fitting = [title for title in visible if _find_header(_top(worksheets[title]), named)[1]]
     candidates = fitting or visible
     if len(candidates) != 1:
         raise StairwiseError(
@@ -197,7 +200,7 @@ def _from_rows(
     body = chain(top[position + 1 :], rows) if complete else iter(())
     width = len(header)
     problems = Problems()
-    blocks, lines, kept, line = [], [], 0, position + 1
+    blocks, lines, kept, short, line = [], [], 0, 0, position + 1
     while batch := list(islice(body, _ROWS_AT_ONCE)):
         cells: list[str] = []
         numbers = []
@@ -206,18 +209,19 @@ def _from_rows(
             if not any(map(str.strip, row)):
                 continue
             if len(row) != width:
-                # In a workbook nothing can have slipped: such cells are notes in the margin.
-                if delimiter and any(map(str.strip, row[width:])):
+                if any(map(str.strip, row[width:])):
                     problems.add(
                         f"Rows have more cells than the header's {width}. Put quotation marks "
                         f"around cells that hold {delimiter!r}, or name every column:",
                         f"{name}, row {line}",
                     )
+                short += len(row) < width
                 row = row[:width] + [""] * (width - len(row))
             cells += row
             numbers.append(line)
         problems.raise_any()
         kept += len(numbers)
+        # Empty rows count for less, but must not be without end either.
         formats.check_shape(name, max(kept, (line - position - 1) // 4), width, limit)
         blocks.append(pa.array(cells, pa.large_string()))
         lines.append(np.array(numbers, dtype=np.int64))
@@ -227,7 +231,11 @@ def _from_rows(
     if delimiter:
         header, columns = list(map(unguard, header)), list(map(_unguarded, columns))
     sheet = _assemble(header, columns, name, folder, np.concatenate([np.zeros(0, int), *lines]))
-    return replace(sheet, delimiter=delimiter)
+    note = (
+        f"Rows with fewer cells than the header: {short:,}. Their last cells count as empty; "
+        "check that the file is not cut off."
+    )
+    return replace(sheet, delimiter=delimiter, notes=(note,) if delimiter and short else ())
 
 
 def _unguarded(column: pa.Array) -> pa.Array:

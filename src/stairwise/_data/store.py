@@ -80,7 +80,8 @@ class ImageStore:
         def key(row: int) -> str:
             return keys.get(stamps[row]) or hashlib.sha256(read_file(paths[row])).hexdigest()
 
-        found = run(key, range(len(paths)))
+        # Threads would only fight over the GIL for files that take microseconds to hash.
+        found = run(key, range(len(paths))) if unknown else _attempt(key, range(len(paths)))
         learnt = {s: k for s, k in zip(stamps, found, strict=True) if s in unknown}
         digests = {s: bytes.fromhex(k) for s, k in learnt.items() if isinstance(k, str)}
         self._hashes.add(list(digests), (np.frombuffer(d, np.uint8) for d in digests.values()))
@@ -126,29 +127,34 @@ def _stamp(path: str) -> str:
     return hashlib.sha256(ascii(facts).encode()).hexdigest()
 
 
+def _attempt(work: Callable[[In], Out], items: Sequence[In]) -> list[Out | ImageError]:
+    """Each item's result, or its ImageError."""
+    outcomes: list[Out | ImageError] = []
+    for item in items:
+        try:
+            outcomes.append(work(item))
+        except ImageError as error:
+            outcomes.append(ImageError(str(error)))  # Without the traceback, which holds the file.
+    return outcomes
+
+
 class _Map:
-    """A parallel `map` that gives an item's ImageError in place of its result."""
+    """`_attempt` in parallel."""
 
     def __init__(self, pool: ThreadPoolExecutor, threads: int) -> None:
         self._pool, self._threads = pool, threads
 
     def __call__(self, work: Callable[[In], Out], items: Sequence[In]) -> list[Out | ImageError]:
-        def attempt(item: In) -> Out | ImageError:
-            try:
-                return work(item)
-            except ImageError as error:
-                return ImageError(str(error))  # Without the traceback, which holds the file.
-
         # In batches, since handing one small image to a thread costs as much as decoding it.
         size = min(max(len(items) // (4 * self._threads), 1), 16)
         batches = (items[start : start + size] for start in range(0, len(items), size))
-        done = self._pool.map(lambda batch: [attempt(item) for item in batch], batches)
+        done = self._pool.map(lambda batch: _attempt(work, batch), batches)
         return [outcome for batch in done for outcome in batch]
 
 
 @contextmanager
 def _threads() -> Iterator[_Map]:
-    """Threads, not processes: decoders release the GIL, and Dask's workers may not fork."""
+    """Threads, since Pillow releases the GIL and Dask's workers cannot use multiprocessing."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     threads = min(cores or 1, _MOST_THREADS)
     pool = ThreadPoolExecutor(threads)

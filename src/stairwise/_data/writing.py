@@ -59,7 +59,6 @@ def read_table(path: Path, text_columns: Iterable[str]) -> pd.DataFrame:
         dtype=dict.fromkeys(texts, str),
         keep_default_na=False,
         na_values={name: [""] for name in header if name not in texts},
-        float_precision="round_trip",
     )
     return _map_texts(frame, unguard)
 
