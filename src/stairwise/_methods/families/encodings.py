@@ -1,4 +1,4 @@
-"""The six encodings of the severity-grading framework, with the decoders that suit each."""
+"""The six encodings of Wienholt and others' framework, with the decoders that suit each."""
 
 from __future__ import annotations
 

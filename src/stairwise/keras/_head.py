@@ -1,0 +1,53 @@
+"""The ordinal head as a Keras layer."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+
+from stairwise._methods import Method
+from stairwise._ops import Array
+from stairwise.keras._ops import KERAS
+from stairwise.keras._ordinal import Decoding, serializable
+
+
+@serializable
+class OrdinalHead(Decoding, keras.layers.Layer):
+    """The last layer of an ordinal network: features (N, D) to outputs (N, width).
+
+    `num_levels` is the number of levels, or a list with one for each target. `method` is a name,
+    with any settings after it (`"gaussian:variance=2"`) or as keywords. Its weights are those of
+    the `Dense` layer `linear` and the method's own parameters, such as CORAL's `biases`.
+    """
+
+    def __init__(
+        self, num_levels: int | Sequence[int], method: str | Method = "condor", **keywords: Any
+    ) -> None:
+        super().__init__(num_levels, method, **keywords)
+        self.supports_masking = True
+        self.linear = keras.layers.Dense(
+            self._layout.linear_width,
+            use_bias=self._layout.method.linear_bias,
+            dtype=self.dtype_policy,
+            trainable=self.trainable,
+            name="linear",
+        )
+        self._parameter_names = tuple(self._layout.parameters())
+
+    def build(self, input_shape: Any) -> None:
+        self.linear.build(input_shape)
+        for name, values in self._layout.parameters().items():
+            weight = self.add_weight(
+                name=name,
+                shape=values.shape,
+                initializer=keras.initializers.Constant(values),
+                # Thresholds that lie close together would merge in half precision.
+                autocast=False,
+            )
+            setattr(self, name, weight)
+
+    def call(self, features: Array) -> Array:
+        parameters = {name: getattr(self, name) for name in self._parameter_names}
+        return self._layout.outputs(KERAS, KERAS.widen(self.linear(features)), parameters)
