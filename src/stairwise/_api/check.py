@@ -12,6 +12,7 @@ from stairwise._api.request import PathLike, Request, SheetLike, read_request
 from stairwise._data.dataset import Dataset, read_dataset
 from stairwise._data.splits import splits_frame
 from stairwise._errors import SHOWN_OF_EACH_KIND
+from stairwise._metrics.weights import cost_matrices
 
 log = logging.getLogger("stairwise")
 
@@ -40,6 +41,7 @@ def check(
 def read_checked(request: Request, *, test: bool = True, list_all: bool = False) -> Dataset:
     """Read the data, and log its warnings and skipped rows."""
     dataset = read_dataset(request.sheet, request.settings, test=test)
+    cost_matrices(dataset.settings.costs, dataset.scales)
     for warning in dataset.warnings:
         log.warning("%s", warning)
     reasons = list(dataset.skipped.values())

@@ -23,7 +23,9 @@ HEAD_SECONDS = 4e-5
 
 
 def describe_work(plan: Plan, jobs: Sequence[Job]) -> str:
-    settings, device = plan.settings, choose_device(plan.settings.device)
+    settings = plan.settings
+    # A scheduler's workers may have devices that this machine lacks.
+    device = choose_device("auto" if settings.scheduler else settings.device)
     seconds = disk = 0.0
     for name in plan.names:
         own = [job for job in jobs if job.start.name == name]
@@ -47,7 +49,8 @@ def describe_work(plan: Plan, jobs: Sequence[Job]) -> str:
             seconds += rows * _seconds_per_row(backbone, source, device) / (settings.workers or 1)
     count = sum(job.trainings for job in jobs)
     bound = "up to about" if settings.mode == "finetune" and settings.patience else "about"
-    lasting = f"{bound} {_duration(seconds)} on {device}" if seconds > 60 else f"on {device}"
+    lasting = f"{bound} {_duration(seconds)}" if seconds > 60 else "a minute or two"
+    lasting += f" on {'one device like this ' if settings.scheduler else ''}{device}"
     size = f"{disk / 1e9:.1f} GB" if disk > 1e9 else f"{disk / 1e6:.0f} MB"
     return f"{count} training{'s' * (count != 1)} to run: {lasting}, with about {size} of disk."
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -102,6 +102,10 @@ def run_job(
             ):
                 raise
             why = OUT_OF_MEMORY
+    if len(job.layouts) > 1:
+        # One by one they need less, and the one that still fails takes no other with it.
+        alone = [replace(job, layouts=(layout,)) for layout in job.layouts]
+        return [found for one in alone for found in run_job(one, worker=worker, advance=advance)]
     return [job.failed(layout, why) for layout in job.layouts]
 
 

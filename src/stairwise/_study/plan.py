@@ -21,6 +21,7 @@ from stairwise._data.images import ImageInputs
 from stairwise._data.splits import Partition
 from stairwise._errors import StairwiseError
 from stairwise._methods import Layout, Method, method_to_json
+from stairwise._model.network import choose_device
 from stairwise._model.tensors import digest, write_tensors
 from stairwise._settings import Settings
 from stairwise._study.jobs import Job, Start
@@ -131,6 +132,8 @@ def make_plan(
 ) -> Plan:
     """Start the backbones, and settle every setting that the user left to them."""
     settings = with_defaults(dataset.settings)
+    if not settings.scheduler:
+        choose_device(settings.device)
     if settings.kind == "image" and not settings.channels:
         colour = cast(ImageInputs, dataset.inputs).colour[dataset.partitions[0].fitting].any()
         settings = settings.model_copy(update={"channels": 3 if colour else 1})

@@ -31,7 +31,11 @@ log = logging.getLogger("stairwise")
 
 def resume(plan: Plan, command: str) -> Plan:
     """Check the plan against earlier work in its folder. A study keeps its earlier methods."""
-    if stored := plan.workspace.stored_plan():
+    stored = plan.workspace.stored_plan()
+    if stored and stored["command"] == command and plan.workspace.fruitless():
+        # There is nothing to lose, and the remedy for a failure is usually another setting.
+        plan.workspace.clear()
+    elif stored:
         refuse_changes(plan.workspace.out, stored, plan.record(command))
         if command == "compare":
             given = {method.spec: method for method in plan.methods}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import re
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -64,6 +65,14 @@ class Workspace:
         except (ValueError, KeyError, TypeError):
             raise StairwiseError(f"{path} is damaged. Give --out a new folder.") from None
         raise StairwiseError(f"{self.out} was made by a newer stairwise. Upgrade stairwise.")
+
+    def fruitless(self) -> bool:
+        """Whether nothing was ever trained here, not even one epoch."""
+        return not any(self.root.glob("*/*/outer*")) and not (self.out / "results.csv").exists()
+
+    def clear(self) -> None:
+        for folder in filter(Path.is_dir, self.root.iterdir()):
+            shutil.rmtree(folder)
 
     def write_plan(self, plan: dict[str, Any]) -> None:
         write_text(self.root / PLAN, json.dumps({"format": FORMAT} | plan, indent=1))

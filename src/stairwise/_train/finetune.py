@@ -123,6 +123,7 @@ def train_network(
             outputs = apply(network, source, fold.val, device).to(device)
         point = Epoch(epoch + 1, step.total.item() / steps, loss(outputs, labels[fold.val]).item())
         if not np.isfinite(point).all():
+            checkpoint.unlink(missing_ok=True)
             raise TrainingError(DIVERGED)
         state.curve.append(point)
         if recipe.patience and not state.waited:

@@ -1,0 +1,52 @@
+"""A whole frozen study of knee-kl, beside one bare pass of the backbone over its images."""
+
+import argparse
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import timm
+import torch
+from harness import command, hardware, ratio
+from PIL import Image
+
+
+def bare_pass(folder):
+    names = pd.read_csv(folder / "labels.csv")["image"]
+    grey = torch.from_numpy(np.stack([np.asarray(Image.open(folder / name)) for name in names]))
+    images = (grey[:, None] / 255).expand(-1, 3, -1, -1)
+    images = images.contiguous(memory_format=torch.channels_last)
+    network = timm.create_model("resnet18", pretrained=True).eval()
+    network.to(memory_format=torch.channels_last)
+    with torch.inference_mode():
+        network(images[:32])
+        began = time.perf_counter()
+        for batch in images.split(32):
+            network(batch)
+    return time.perf_counter() - began
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder that holds knee-kl")
+    folder = parser.parse_args().data / "knee-kl"
+    if not folder.is_dir():
+        print(f"Skipped: {folder} is absent.")
+        return
+    bare = bare_pass(folder)
+    study = [folder / "labels.csv", "--image=image", "--target=kl", "--group=patient"]
+    study += ["--backbone=resnet18", "--size=128", "--device=cpu"]
+    with tempfile.TemporaryDirectory() as scratch:
+        cold, warm = (
+            command("compare", *study, f"--cache={scratch}/cache", f"--out={scratch}/{name}")[0]
+            for name in ("cold", "warm")
+        )
+    print(hardware())
+    ratio("Frozen study, cold cache", cold, "bare pass", bare, "s", "at most 2")
+    ratio("Frozen study, warm cache", warm, "bare pass", bare, "s", "at most 0.8")
+
+
+if __name__ == "__main__":
+    main()

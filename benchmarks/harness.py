@@ -1,0 +1,44 @@
+"""What the benchmarks of whole studies share: running the command, and printing ratios."""
+
+import os
+import platform
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import torch
+
+
+def hardware():
+    processor = platform.processor() or platform.machine()
+    gpu = f", {torch.cuda.get_device_name()}" if torch.cuda.is_available() else ""
+    return f"{processor}, {os.cpu_count()} cores{gpu}, PyTorch {torch.__version__}"
+
+
+def command(*words, threads=None):
+    """Run `stairwise`. Return its seconds, start-up included, and its peak memory in GB.
+
+    The memory leaves out mapped files, which the system can drop at will.
+    """
+    environment = os.environ | ({"OMP_NUM_THREADS": str(threads)} if threads else {})
+    began, peak = time.perf_counter(), 0
+    arguments = [sys.executable, "-m", "stairwise", *map(str, words)]
+    with psutil.Popen(arguments, env=environment, stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            memory = process.memory_info()
+            peak = max(peak, memory.rss - getattr(memory, "shared", 0))
+            time.sleep(0.05)
+    if process.returncode:
+        raise SystemExit(f"stairwise {words[0]} failed")
+    return time.perf_counter() - began, peak / 1e9
+
+
+def ratio(work, ours, beside, theirs, unit, aim):
+    print(f"{work}: {ours:,.1f} {unit}; {beside}: {theirs:,.1f}; ratio {ours / theirs:.2f} ({aim})")
+
+
+def phantom_options(sheet: Path, findings):
+    levels = "--levels=None,(+),+,++,+++"
+    return [sheet, "--image=image", f"--target={','.join(findings)}", levels, "--group=patient"]

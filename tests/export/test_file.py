@@ -1,0 +1,100 @@
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from PIL import Image
+
+import stairwise
+from stairwise._export import file
+from stairwise._methods import method_names
+
+pytestmark = pytest.mark.slow
+
+
+def session(path):
+    return pytest.importorskip("onnxruntime").InferenceSession(path)
+
+
+def table_inputs(runtime, frame):
+    recipe = json.loads(runtime.get_modelmeta().custom_metadata_map["stairwise"])["inputs"]
+    codes = [
+        pd.Index(values).get_indexer(frame[name]) for name, values in recipe["categories"].items()
+    ]
+    return {
+        "numbers": frame[recipe["numbers"]].to_numpy(np.float32),
+        "categories": np.array(codes, dtype=np.int64).reshape(-1, len(frame)).T,
+    }
+
+
+def assert_same_grades(found, graded, target, levels, tolerance=1e-4):
+    probabilities, ranks = found
+    np.testing.assert_allclose(probabilities, graded.filter(like=f"{target}_p_"), atol=tolerance)
+    assert (np.array(levels)[ranks] == graded[f"{target}_predicted"]).mean() >= 0.99
+
+
+@pytest.mark.parametrize(
+    "method", [*method_names(), "cumulative-link:link=probit", "cumulative-link:link=cloglog"]
+)
+def test_every_method_at_ordinary_and_extreme_logits(method, table, table_options, tmp_path):
+    model = stairwise.fit(table, method=method, out=tmp_path / "m", **table_options | {"epochs": 3})
+    heads = model._parts.networks[0].heads
+    # One fold keeps its logits, one reaches about 50, and one about 10,000.
+    with torch.no_grad():
+        for layer in (heads.weights[-1], heads.direct):
+            layer *= torch.tensor([1, 50, 1e4]).view(3, 1, 1)
+    table.loc[::7, "a"], table.loc[::5, "site"] = np.nan, "new"
+    runtime = session(stairwise.export(model, out=tmp_path / "m.onnx"))
+    found = runtime.run(None, table_inputs(runtime, table))
+    assert_same_grades(found, model.predict(table), "grade", model.levels["grade"], 2e-3)
+
+
+@pytest.mark.parametrize(
+    "decoder", ["argmax", "l1", "dot", "median", "mode", "mean", "max-kappa", "cut-points", "cost"]
+)
+def test_every_decoder(decoder, table, table_options, tmp_path):
+    options = table_options | {"features": "a,b", "costs": 1 - np.eye(4), "epochs": 3}
+    model = stairwise.fit(table, method="gaussian", out=tmp_path / "m", **options)
+    runtime = session(stairwise.export(model, out=tmp_path / "m.onnx", decoder=decoder))
+    found = runtime.run(None, table_inputs(runtime, table))
+    assert_same_grades(found, model.predict(table, decoder=decoder), "grade", model.levels["grade"])
+
+
+@pytest.mark.parametrize("mode", ["frozen", "finetune"])
+def test_an_image_model_from_files_with_pillow_alone(mode, phantom_sheet, image_options, tmp_path):
+    model = stairwise.fit(
+        phantom_sheet, out=tmp_path / "m", **image_options | {"mode": mode, "size": 40}
+    )
+    path = stairwise.export(tmp_path / "m", out=tmp_path / "m.onnx")
+    assert str(Path(stairwise.__file__).parent).encode() not in path.read_bytes()
+    runtime = session(path)
+    facts = json.loads(runtime.get_modelmeta().custom_metadata_map["stairwise"])
+    graded, side = model.predict(phantom_sheet), facts["inputs"]["side"]
+    files = [Image.open(phantom_sheet.parent / name).convert("F") for name in graded["image"]]
+    images = np.stack([each.resize((side, side), Image.Resampling.BILINEAR) for each in files])
+    for target, levels in facts["levels"].items():
+        found = runtime.run([f"{target}_p", f"{target}_rank"], {"image": images[:, None] / 255})
+        assert_same_grades(found, graded, target, levels, 1e-3)
+
+
+def test_a_file_that_disagrees_is_not_kept(table, table_options, tmp_path, monkeypatch):
+    model = stairwise.fit(table, out=tmp_path / "m", **table_options)
+    other = stairwise.fit(table, out=tmp_path / "o", seed=1, **table_options)
+    build = file.Grader
+    monkeypatch.setattr(
+        file,
+        "Grader",
+        lambda parts, name: build(replace(parts, networks=other._parts.networks), name),
+    )
+    with pytest.raises(stairwise.StairwiseError, match="no file was written"):
+        stairwise.export(model, out=tmp_path / "m.onnx")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["m", "o"]
+
+
+def test_a_series_model_is_refused_with_the_reason(tmp_path):
+    model = Path(__file__).parents[1] / "fixtures" / "format-1" / "series-model"
+    with pytest.raises(stairwise.StairwiseError, match="bins each stay's events"):
+        stairwise.export(model, out=tmp_path / "m.onnx")

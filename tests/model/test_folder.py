@@ -1,0 +1,89 @@
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import stairwise
+from stairwise import StairwiseError
+
+FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format-1"
+
+
+@pytest.fixture
+def folder(image_study, tmp_path):
+    return shutil.copytree(image_study.folder / "model", tmp_path / "model")
+
+
+def edit(folder, change):
+    manifest = json.loads((folder / "model.json").read_text())
+    change(manifest)
+    (folder / "model.json").write_text(json.dumps(manifest))
+
+
+def test_a_model_holds_no_path_and_no_patient(folder, phantom_sheet, tiny_backbone):
+    sheet = pd.read_csv(phantom_sheet)
+    secrets = [str(Path(tiny_backbone).parents[1]), *sheet["image"], *sheet["patient"]]
+    assert sorted(path.suffix for path in folder.iterdir()) == [".json", ".md", ".safetensors"]
+    for path in folder.iterdir():
+        content = path.read_bytes()
+        assert not [secret for secret in secrets if secret.encode() in content]
+
+
+@pytest.mark.parametrize("name", ["model.json", "weights.safetensors"])
+def test_a_file_cut_short_missing_or_linked_from_outside(folder, name, tmp_path):
+    outside = shutil.copy(folder / name, tmp_path / name)
+    (folder / name).write_bytes(outside.read_bytes()[:-40])
+    with pytest.raises(StairwiseError, match="damaged"):
+        stairwise.load(folder)
+    (folder / name).unlink()
+    with pytest.raises(StairwiseError, match=name):
+        stairwise.load(folder)
+    (folder / name).symlink_to(outside)
+    with pytest.raises(StairwiseError, match="leads out of the folder"):
+        stairwise.load(folder)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda m: m.update(format=2), "Upgrade stairwise"),
+        (lambda m: m.pop("targets"), "damaged"),
+        (lambda m: m.update(copies=3), "damaged"),
+        (lambda m: m["targets"][0]["levels"].pop(), "damaged"),
+        (lambda m: m["method"].update(name="os.system"), "not registered"),
+        (lambda m: m["backbone"]["trunk"].update(architecture="local-dir:.."), "damaged"),
+        (lambda m: m["backbone"]["trunk"]["arguments"].update(pretrained=True), "damaged"),
+    ],
+)
+def test_an_edited_manifest(folder, change, message):
+    edit(folder, change)
+    with pytest.raises(StairwiseError, match=message):
+        stairwise.load(folder)
+
+
+def test_a_study_folder_is_pointed_to_its_model(image_study):
+    with pytest.raises(StairwiseError, match=r"Did you mean .*model"):
+        stairwise.load(image_study.folder)
+
+
+@pytest.mark.parametrize("name", ["study/model", "image-model", "series-model"])
+def test_models_of_format_1_grade_as_they_did(name):
+    expected = pd.read_parquet(FORMAT_1 / f"{name.removesuffix('/model')}-graded.parquet")
+    events = {"events": FORMAT_1 / "events.csv"} if "series" in name else {}
+    found = stairwise.predict(FORMAT_1 / name, FORMAT_1 / "labels.csv", device="cpu", **events)
+    pd.testing.assert_frame_equal(
+        found, expected, check_dtype=False, check_column_type=False, atol=1e-4
+    )
+
+
+def test_a_study_of_format_1_opens_redraws_and_takes_another_method(tmp_path):
+    folder = shutil.copytree(FORMAT_1, tmp_path / "copy") / "study"
+    before = stairwise.Study(folder).results
+    assert "recommended" in stairwise.report(folder).read_text(encoding="utf-8")
+    after = stairwise.compare(config=folder / "study.toml", methods="corn", out=folder).results
+    key = ["method", "decoder", "scope", "target", "metric"]
+    kept = after.set_index(key).loc[before.set_index(key).index, "value"]
+    assert kept.tolist() == pytest.approx(before["value"].tolist(), nan_ok=True, abs=1e-5)
+    assert "corn" in set(after["method"])

@@ -1,0 +1,91 @@
+import os
+import signal
+import threading
+import time
+
+import pytest
+import torch
+
+import stairwise
+from stairwise._model.tensors import read_note
+from stairwise._train import finetune
+
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_report")]
+
+
+@pytest.fixture
+def one_thread():
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
+
+
+@pytest.fixture(scope="module")
+def client():
+    distributed = pytest.importorskip("distributed")
+    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    with (
+        distributed.LocalCluster(n_workers=2, **options) as cluster,
+        distributed.Client(cluster) as joined,
+    ):
+        joined.run(lambda: torch.set_num_threads(1))
+        yield joined
+
+
+def results(study):
+    return (study.folder / "results.csv").read_bytes()
+
+
+@pytest.mark.usefixtures("one_thread")
+def test_local_workers_give_the_results_of_one_process(phantom_sheet, image_options, tmp_path):
+    pytest.importorskip("distributed")
+    options = image_options | {"methods": "condor,binary", "test": "all"}
+    alone = stairwise.compare(phantom_sheet, out=tmp_path / "a", cache=tmp_path / "c", **options)
+    shared = stairwise.compare(
+        phantom_sheet, out=tmp_path / "b", cache=tmp_path / "d", workers=2, **options
+    )
+    assert results(shared) == results(alone)
+
+
+@pytest.mark.usefixtures("one_thread")
+def test_a_killed_worker_costs_only_its_last_epoch(client, phantom_sheet, image_options, tmp_path):
+    import distributed
+
+    epochs, log = 25, tmp_path / "epochs.log"
+
+    class Tally(distributed.WorkerPlugin):
+        """Note each epoch that a worker begins, also after the worker is restarted."""
+
+        def setup(self, worker):
+            torch.set_num_threads(1)
+            order = finetune.epoch_order
+
+            def noted(*arguments):
+                with log.open("a") as lines:
+                    lines.write(f"{os.getpid()}\n")
+                return order(*arguments)
+
+            finetune.epoch_order = noted
+
+    def kill_one_in_mid_training():
+        deadline = time.monotonic() + 300
+        while time.monotonic() < deadline:
+            if any(len(read_note(path)) >= 5 for path in (tmp_path / "b").rglob("outer*.epoch")):
+                killed.append(int(log.read_text().split()[0]))
+                os.kill(killed[0], signal.SIGKILL)
+                return
+            time.sleep(0.02)
+
+    options = image_options | {"methods": "condor", "mode": "finetune", "epochs": epochs}
+    alone = stairwise.compare(phantom_sheet, out=tmp_path / "a", **options)
+    client.register_plugin(Tally())
+    killed, killer = [], threading.Thread(target=kill_one_in_mid_training, daemon=True)
+    killer.start()
+    shared = stairwise.compare(
+        phantom_sheet, out=tmp_path / "b", scheduler=client.scheduler.address, **options
+    )
+    begun = log.read_text().split()
+    assert 0 < begun.count(str(killed[0])) < epochs
+    assert len(begun) <= 2 * epochs + 1
+    assert results(shared) == results(alone)
