@@ -28,7 +28,7 @@ from stairwise._report.drawing import (
     text_inches,
 )
 from stairwise._report.selection import Findings, Row, places
-from stairwise._report.tables import averaged, subject
+from stairwise._report.tables import averaged, ensembled, subject
 from stairwise._report.terms import Score, capital, term, with_interval
 
 MOST_FOREST_ROWS = 40
@@ -73,13 +73,14 @@ def forest(found: Findings) -> Drawing:
     if not any(row.decoder in PAPER_DECODERS for row in rows):
         shown = "Each method's best decoder"
     cut = f" (the first {len(rows)})" if len(rows) < len(found.leading) else ""
+    direction = "Lower" if metric in LOWER_IS_BETTER else "Higher"
     return finish(
         figure,
         "forest",
-        f"{shown}, in order of validation score{cut}. Each is tested with its folds "
-        f"averaged{averaged(found)}. {'Lower' if metric in LOWER_IS_BETTER else 'Higher'} is "
-        f"better. On the right, paired differences from {subject(found)}, with 95% intervals "
-        "corrected for their number: one that holds zero is not distinguishable.",
+        f"{shown}, in order of validation score{cut}. Scores are from the test "
+        f"set{ensembled(found)}{averaged(found)}. {direction} is better. On the right, paired "
+        f"differences from {subject(found)}, with 95% intervals corrected for their number: one "
+        "that holds zero is not distinguishable.",
     )
 
 

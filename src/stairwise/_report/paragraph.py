@@ -164,7 +164,8 @@ def _statistics(found: Findings) -> list[str]:
         f"{percent(settings.coverage)}, conformal) were fitted, on the pooled validation rows.",
         f"The backbone, method and decoder were chosen there too, by {name}{mean}.",
         nested if found.nested else "No test label took part in fitting or in that choice.",
-        "Trainings were scored singly (mean and SD) and with their predictions averaged.",
+        "Trainings were scored singly (mean and SD) and with their predictions averaged."
+        * found.is_ensemble,
         f"The 95% confidence intervals come from {settings.resamples:,} bootstrap resamples of the "
         f"test {group_noun(settings)}s, and leave out the variation between trainings.",
         "Paired differences were corrected for their number by the bootstrap max-T method."

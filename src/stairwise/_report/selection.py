@@ -43,6 +43,7 @@ class Findings:
         self.targets = study.settings.target
         self.overall = evaluate.MEAN if len(self.targets) > 1 else self.targets[0]
         self.nested = study.settings.test == "all"
+        self.is_ensemble = study.summary.folds * study.settings.repeats > 1
         self.saved = Row(study.summary.backbone, study.summary.method, study.summary.decoder)
         self.recommended = SELECTED if self.nested else self.saved
         ordered = study.table("validation")

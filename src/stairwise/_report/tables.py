@@ -146,7 +146,7 @@ def every_row(found: Findings) -> Table:
     others = [name for name in _main_metrics(found) if name != metric]
     return Table(
         "all-rows",
-        f"Every combination, its folds averaged{averaged(found)}, in order of validation "
+        f"Every combination{ensembled(found)}{averaged(found)}, in order of validation "
         f"{term(metric).name}. All other columns are test scores. Differences are from "
         f"{subject(found)}, with 95% intervals corrected for their number.",
         [
@@ -229,6 +229,10 @@ def sides_of(settings: Settings) -> dict[str, str]:
 
 def subject(found: Findings) -> str:
     return "the selection procedure" if found.nested else "the recommended model"
+
+
+def ensembled(found: Findings) -> str:
+    return ", with the trainings' predictions averaged" * found.is_ensemble
 
 
 def averaged(found: Findings) -> str:
