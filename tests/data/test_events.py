@@ -94,6 +94,11 @@ def test_ids_that_never_match_stop_a_study_but_not_a_prediction(read, caplog):
     )
 
 
+def test_accents_are_unified_and_other_spellings_questioned(read):
+    assert read(["7,1,pr\u00e9,1", "7,2,pre\u0301,1"]).variables == ("pr\u00e9",)
+    assert "only in case" in read([*CLEAN, "7,3,hr,1"]).notes[0]
+
+
 def test_a_missing_header_does_not_swallow_an_event(read):
     with pytest.raises(StairwiseError, match="no header"):
         read(CLEAN, header="")

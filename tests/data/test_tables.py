@@ -62,6 +62,7 @@ def test_the_digest_follows_the_content():
         (np.random.default_rng(0).permutation(ROWS) + 1000, "looks like an id"),
         ([f"patient-{row}" for row in range(ROWS)], "looks like an id"),
         ([f"{row % 40} kg" for row in range(ROWS)], "numbers with units"),
+        (["Male", "male"] * (ROWS // 2), "only in case"),
         (["same"] * ROWS, "the same in every row"),
     ],
 )

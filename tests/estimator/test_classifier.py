@@ -59,6 +59,19 @@ def test_columns_keep_their_type(model):
         model.predict(new.assign(dose=[1, "high"]))
 
 
+def test_pandas_own_types_are_read():
+    frame = pd.DataFrame(
+        {
+            "count": pd.array([None, *RANKS[1:]], "Int64"),
+            "flag": pd.array([None, *(RANKS[1:] > 0)], "boolean"),
+            "code": pd.Categorical(RANKS + 10),
+        }
+    )
+    fitted = OrdinalClassifier(**QUICK).fit(frame, Y)
+    plain = fitted.predict_proba(frame.astype(float))
+    np.testing.assert_array_equal(plain, fitted.predict_proba(frame))
+
+
 @pytest.mark.parametrize("method", method_names())
 def test_every_method_learns(method):
     fitted = OrdinalClassifier(method, decoder="median", **QUICK).fit(X, Y)

@@ -14,7 +14,7 @@ from stairwise._data.dates import parse_times
 from stairwise._data.inputs import Inputs
 from stairwise._data.numbers import parse_numbers
 from stairwise._data.sheet import Sheet, read_sheet
-from stairwise._data.tables import TableInputs, read_features
+from stairwise._data.tables import TableInputs, read_features, spelled_twice
 from stairwise._errors import SHOWN_OF_EACH_KIND, Problems, StairwiseError
 from stairwise._limits import EVENT_ROWS
 from stairwise._settings import InputOptions, Settings, SheetOptions
@@ -126,7 +126,7 @@ def read_series(sheet: Sheet, options: InputOptions, problems: Problems) -> Seri
     elif _begin_late(packed["time"], counts):
         notes.append(
             "Most stays begin long after time 0, so their events share a few time bins. If "
-            "the times are not counted from each stay's start, name that with --start."
+            "the times do not count from each stay's start, give --start, or write them as dates."
         )
     static = read_features(sheet, options, problems)
     return SeriesInputs(packed, counts, variables, static, timestamps, tuple(notes))
@@ -148,7 +148,9 @@ def _read_events(
     stay_of_row, stays = pd.factorize(ids.mask(ids == ""))
     codes, found = pd.factorize(table.cells(id_name))
     stay = stays.get_indexer(found)[codes]
-    variable, variables = pd.factorize(table.cells(variable_name), sort=True)
+    codes, found = pd.factorize(table.cells(variable_name))
+    variable, variables = pd.factorize(found.str.normalize("NFC"), sort=True)
+    variable = variable[codes]
     # The faults of times are noted below, against the stay and not the events' own row.
     time_faults = Problems()
     time, timestamps = parse_times(table, time_name, options, time_faults)
@@ -182,6 +184,8 @@ def _read_events(
     notes = list(table.notes)
     if strangers := np.count_nonzero(stay < 0):
         notes.append(f"{strangers:,} of {len(stay):,} events have an id that the sheet lacks.")
+    if spelled_twice(variables):
+        notes.append("Some variables differ only in case or spacing. Make them one, if they are.")
     events = pd.DataFrame({"stay": stay, "time": time, "variable": variable, "value": value})
     sound = events[measured & ~nameless & ~np.isnan(time)]
     return sound.merge(rows), tuple(variables), timestamps, notes

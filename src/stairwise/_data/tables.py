@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -15,7 +16,7 @@ from stairwise._data.numbers import parse_numbers
 from stairwise._data.sheet import Sheet
 from stairwise._errors import SHOWN_OF_EACH_KIND, Problems, StairwiseError
 from stairwise._settings import InputOptions, Settings
-from stairwise._spelling import quote
+from stairwise._spelling import fold, quote
 
 # A saved model names a category or variable only if this many groups share it, so that it
 # cannot name a patient. Fewer would teach the network nothing anyway.
@@ -38,6 +39,14 @@ class Column:
     numbers: np.ndarray
     names: pd.Categorical
     words: tuple[str, ...] = ()
+
+    @classmethod
+    def of_numbers(cls, numbers: np.ndarray) -> Self:
+        """A column that will never be read as categories, and so needs no names."""
+        blank = pd.Categorical.from_codes(
+            np.zeros(len(numbers), np.int8), pd.Index([""], dtype=object)
+        )
+        return cls(True, numbers, blank)
 
     def select(self, rows: np.ndarray) -> Self:
         return replace(self, numbers=self.numbers[rows], names=self.names[rows])
@@ -113,7 +122,15 @@ class TableInputs(Inputs):
                 "looks like an id, a date or free text: most of its values belong to fewer than "
                 f"{FEWEST_GROUPS} groups, and the model ignores those. Leave it out of --features."
             )
+        if spelled_twice(distinct):
+            return "has categories that differ only in case or spacing. Make them one, if they are."
         return None
+
+
+def spelled_twice(names: Iterable[str]) -> bool:
+    """Whether two of these distinct names may be one. Nothing is merged: Aa is not AA."""
+    folded = list(map(fold, names))
+    return len(set(folded)) < len(folded)
 
 
 def _counts_rows(name: str, numbers: np.ndarray, *, groups: int) -> bool:
@@ -160,27 +177,33 @@ def read_features(sheet: Sheet, options: InputOptions, problems: Problems) -> Ta
     categories = {sheet.column(name) for name in options.categories}
     if strangers := sorted(categories.difference(names)):
         raise StairwiseError(f"--categories names {strangers[0]!r}, which is not in --features.")
-    columns = {}
-    for name in names:
-        cells = sheet.cells(name)
-        if name in categories:
-            columns[name] = Column(False, np.full(len(cells), np.nan), category_names(cells))
-            continue
-        numbers, is_word = parse_numbers(sheet, name, options.decimal)
-        numeric = bool(is_word.sum() <= np.count_nonzero(~np.isnan(numbers)))
-        # A study settles the types here. At prediction they are the model's, which checks them.
-        faulty = numeric and isinstance(options, Settings)
-        rows = np.flatnonzero(is_word)[: None if faulty else SHOWN_OF_EACH_KIND].tolist()
-        words = [f"{sheet.where(row, name)}: {quote(str(cells.iat[row]))}" for row in rows]
-        if faulty:
-            for row, word in zip(rows, words, strict=True):
-                problems.add(
-                    "A column of numbers holds something else. Correct or empty the cell, or "
-                    "name the column in --categories.",
-                    word,
-                    row=row,
-                )
-        columns[name] = Column(
-            numeric, numbers, category_names(cells), () if faulty else tuple(words)
-        )
+    columns = {
+        name: Column(False, np.full(len(sheet), np.nan), category_names(sheet.cells(name)))
+        if name in categories
+        else _read_column(sheet, name, options, problems)
+        for name in names
+    }
     return TableInputs(columns, group_codes(sheet, options))
+
+
+def _read_column(sheet: Sheet, name: str, options: InputOptions, problems: Problems) -> Column:
+    cells = sheet.cells(name)
+    numbers, is_word = parse_numbers(sheet, name, options.decimal)
+    words = np.flatnonzero(is_word).tolist()
+    numeric = len(words) <= np.count_nonzero(~np.isnan(numbers))
+
+    def place(row: int) -> str:
+        return f"{sheet.where(row, name)}: {quote(str(cells.iat[row]))}"
+
+    # A study settles the types here. At prediction they are the model's, which checks them.
+    if not (numeric and isinstance(options, Settings)):
+        shown = tuple(map(place, words[:SHOWN_OF_EACH_KIND]))
+        return Column(bool(numeric), numbers, category_names(cells), shown)
+    for row in words:
+        problems.add(
+            "A column of numbers holds something else. Correct or empty the cell, or name the "
+            "column in --categories.",
+            place(row),
+            row=row,
+        )
+    return Column.of_numbers(numbers)

@@ -26,26 +26,28 @@ def read_x(estimator: Any, x: Any, *, reset: bool) -> TableInputs:
         )
         frame = pd.DataFrame(array)
     names = getattr(estimator, "feature_names_in_", [f"x{at}" for at in range(frame.shape[1])])
+    categories = set() if reset else {c["name"] for c in estimator.backbone_.config["categories"]}
     columns = {
-        str(name): _column(str(name), values)
+        str(name): _column(str(name), values, was_category=name in categories)
         for name, (_, values) in zip(names, frame.items(), strict=True)
     }
     return TableInputs(columns, np.arange(len(frame)))
 
 
-def _column(name: str, values: pd.Series) -> Column:
+def _column(name: str, values: pd.Series, *, was_category: bool) -> Column:
     if values.dtype.kind in "mMc":
         raise StairwiseError(f"X, column {name!r}: convert {values.dtype} to real numbers first.")
+    if values.dtype.kind in "biuf" and not was_category:
+        numbers = values.to_numpy(float, na_value=np.nan)
+        check_array(numbers[:, None], ensure_all_finite="allow-nan", input_name="X")
+        return Column.of_numbers(numbers)
     codes, distinct = pd.factorize(values)
     spelled = pd.Series([*map(spell, distinct), ""], dtype=str)
     names = category_names(spelled)[codes]
     numbers = pd.to_numeric(values.astype(object), errors="coerce").to_numpy(float, na_value=np.nan)
-    numeric = values.dtype.kind in "biuf"
-    if numeric:
-        check_array(numbers[:, None], ensure_all_finite="allow-nan", input_name="X")
     words = np.flatnonzero(~np.isfinite(numbers) & (names != ""))[:SHOWN_OF_EACH_KIND]
     places = (f"X, row {values.index[at]}, column {name!r}: {quote(names[at])}" for at in words)
-    return Column(numeric, numbers, names, tuple(places))
+    return Column(False, numbers, names, tuple(places))
 
 
 def read_y(y: Any, levels: Any) -> tuple[np.ndarray, np.ndarray]:
