@@ -203,8 +203,8 @@ def learning_curves(found: Findings, backbone: str) -> Drawing | None:
     return finish(
         figure,
         f"learning-curves-{label}",
-        f"Loss by epoch on {label}: grey on training rows, blue on validation rows, one line per "
-        f"fold{' of the final refit' * found.nested}"
+        f"Loss by epoch on {label}: grey on training rows, blue on validation rows, with a pair "
+        f"of lines per fold{' of the final refit' * found.nested}"
         f"{' (first seed)' * (found.settings.repeats > 1)}. Each method has a loss of its own, so "
         "heights do not compare between panels.",
     )

@@ -84,10 +84,11 @@ def _data(found: Findings) -> list[str]:
 def _training(found: Findings) -> list[str]:
     settings, summary = found.settings, found.summary
     methods = sorted({row.method for row in found.combinations})
+    alike = " on the same rows" * (len(methods) > 1)
     seeds = f"{settings.repeats} seeds from {settings.seed}"
     return [
         f"With stairwise {summary.versions['stairwise']} we trained "
-        f"{counted(len(methods), 'method')} ({', '.join(methods)}) on the same folds, "
+        f"{counted(len(methods), 'method')} ({', '.join(methods)}){alike}, "
         f"{counted(summary.trainings, 'training')} in all "
         f"({seeds if settings.repeats > 1 else f'seed {settings.seed}'}).",
         *(
@@ -146,8 +147,8 @@ def _recipe(found: Findings) -> str:
     stop = "The last epoch was kept."
     if settings.patience:
         stop = (
-            f"It stopped after {counted(settings.patience, 'epoch')} without a lower validation "
-            "loss, and the best epoch was kept."
+            f"It was set to stop after {counted(settings.patience, 'epoch')} without a lower "
+            "validation loss, and the best epoch was kept."
         )
     return f"Training used {listed(parts)}. {stop}" if parts else ""
 
