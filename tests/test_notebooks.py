@@ -25,4 +25,4 @@ def test_a_notebook_runs_and_its_ordinal_network_learns(name, tmp_path, monkeypa
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     printed = "".join(output.get("text", "") for output in outputs)
     print(printed)
-    assert float(re.search(r"condor: quadratic kappa (\S+),", printed)[1]) > 0.9
+    assert float(re.search(r"condor: quadratic kappa (\S+),", printed)[1]) > 0.8

@@ -15,6 +15,8 @@ Array = Any
 class Tabulated(Protocol):
     """A hashable object with one constant table for each number of levels."""
 
+    def __hash__(self) -> int: ...
+
     def cached_table(self, num_levels: int) -> np.ndarray: ...
 
 
@@ -30,7 +32,7 @@ class Ops(ABC):
     tanh: Callable[[Array], Array]
     erf: Callable[[Array], Array]
     softplus: Callable[[Array], Array]
-    where: Callable[[Array, Array, Array], Array]
+    where: Callable[..., Array]
 
     @abstractmethod
     def maximum(self, x: Array, other: Array | float) -> Array: ...

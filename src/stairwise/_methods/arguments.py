@@ -19,7 +19,7 @@ def level_counts(num_levels: Any) -> tuple[int, ...]:
     """The number of levels of each target, from one number or a list."""
     given = num_levels.tolist() if hasattr(num_levels, "tolist") else num_levels
     counts = tuple(given) if isinstance(given, Sequence) else (given,)
-    if not counts or not all(isinstance(count, Integral) and count >= 2 for count in counts):
+    if not counts or not all(isinstance(count, Integral) and int(count) >= 2 for count in counts):
         raise StairwiseError(
             f"num_levels is {num_levels!r}. Give the number of levels, which is 2 or more, "
             "or a list with one such number for each target."

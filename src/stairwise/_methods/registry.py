@@ -99,7 +99,7 @@ def _setting(method: Method, key: str, value: Any) -> Any:
         raise StairwiseError(f"The method {method.name!r} has no settings, so no {key!r}.")
     if key not in method.settings:
         raise unknown(f"{method.name} setting", key, method.settings)
-    kind = next(type(field.default) for field in dataclasses.fields(method) if field.name == key)
+    kind: type = next(type(item.default) for item in dataclasses.fields(method) if item.name == key)
     try:
         if kind is bool:
             return {"true": True, "false": False}[str(value).lower()]

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from stairwise._errors import StairwiseError
 from stairwise._methods import Layout, Method, arguments, get_method
 from stairwise.torch._fused import mean_loss
-from stairwise.torch._ops import TORCH
+from stairwise.torch._ops import TORCH, can_read
 
 Weights = Sequence[float] | Sequence[Sequence[float]] | Tensor
 Reduction = Literal["mean", "sum", "none"]
@@ -76,7 +76,7 @@ class _Ordinal(nn.Module):
             ),
             "row_weights": row_weights,
         }
-        readable = _can_read(ranks) and _can_read(outputs)
+        readable = can_read(ranks) and can_read(outputs)
         complete = self.check_ranks and readable and self._check_values(ranks)
         if self._reduction != "mean":
             losses = layout.losses(TORCH, outputs, ranks, **weights)
@@ -137,17 +137,6 @@ class _Ordinal(nn.Module):
         if low < -1 or high >= min(self._layout.num_levels):
             arguments.check_rank_values(self._layout.num_levels, ranks.cpu().numpy())
         return low >= 0
-
-
-def _can_read(x: Tensor) -> bool:
-    """Whether Python may look at the values: not while a graph is recorded, nor under `vmap`."""
-    return not (
-        torch.compiler.is_compiling()
-        or torch.jit.is_tracing()
-        or x.is_meta
-        or (x.is_cuda and torch.cuda.is_current_stream_capturing())
-        or torch.func.debug_unwrap(x, recurse=False) is not x
-    )
 
 
 class OrdinalLoss(_Ordinal):

@@ -30,6 +30,17 @@ def _cached_table(
     return _tensor(owner.cached_table(num_levels), dtype, device)
 
 
+def can_read(x: Tensor) -> bool:
+    """Whether Python may look at the values: not while a graph is recorded, nor under `vmap`."""
+    return not (
+        torch.compiler.is_compiling()
+        or torch.jit.is_tracing()
+        or x.is_meta
+        or (x.is_cuda and torch.cuda.is_current_stream_capturing())
+        or torch.func.debug_unwrap(x, recurse=False) is not x
+    )
+
+
 class TorchOps(Ops):
     exp = staticmethod(torch.exp)
     log = staticmethod(torch.log)
@@ -55,7 +66,12 @@ class TorchOps(Ops):
         return x.cumsum(-1)
 
     def logcumsumexp(self, x: Tensor) -> Tensor:
-        return super().logcumsumexp(x) if torch.compiler.is_exporting() else x.logcumsumexp(-1)
+        if torch.compiler.is_exporting():
+            return super().logcumsumexp(x)
+        # PyTorch's own is many times slower on a CPU, and needless while no sum leaves the range.
+        if x.is_cpu and can_read(x) and x.numel() and x[..., 0].min() > -30 and x.max() < 30:
+            return x.clamp(min=-60).exp().cumsum(-1).log()
+        return x.logcumsumexp(-1)
 
     def flip(self, x: Tensor) -> Tensor:
         return x.flip(-1)
