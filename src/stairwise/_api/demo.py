@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from stairwise._api.request import PathLike
-from stairwise._api.train import compare
+from stairwise._api.request import PathLike, read_request
+from stairwise._api.train import run_request
 from stairwise._data.phantoms import FINDINGS, LEVELS, draw_phantoms
 from stairwise._errors import StairwiseError
 from stairwise._files import atomic
 from stairwise._study.saved import Study
 from stairwise._study.workspace import PHANTOMS, Workspace
 
-DEFAULT_OUT = "runs/demo"
+SYNTHETIC = "These images, patients and labels are synthetic. They say nothing of real radiographs."
 PATIENTS, SIZE = 600, 128
 
 
-def demo(*, out: PathLike = DEFAULT_OUT) -> Study:
+def demo(*, out: PathLike = "runs/demo") -> Study:
     """Draw synthetic radiographs with seven graded findings in `out`, and study them there."""
     folder = Path(out).expanduser()
     workspace, phantoms = Workspace(folder), folder / PHANTOMS
@@ -26,13 +26,13 @@ def demo(*, out: PathLike = DEFAULT_OUT) -> Study:
             raise StairwiseError(f"{folder} holds another study. Give --out a new folder.")
         with workspace.locked(), atomic(phantoms) as scratch:
             draw_phantoms(scratch, patients=PATIENTS, size=SIZE, seed=0)
-    return compare(
-        phantoms / "labels.csv",
-        image="image",
-        target=FINDINGS,
-        levels=LEVELS,
-        group="patient",
-        backbone="resnet18",
-        size=SIZE,
-        out=folder,
-    )
+    options = {
+        "image": "image",
+        "target": FINDINGS,
+        "levels": LEVELS,
+        "group": "patient",
+        "backbone": "resnet18",
+        "size": SIZE,
+    }
+    request = read_request(phantoms / "labels.csv", folder, None, options)
+    return run_request(request, caveats=[SYNTHETIC])

@@ -75,6 +75,8 @@ def score(
             raise StairwiseError(f"--out {options.out} is the sheet itself. Choose another file.")
     named = [*options.truth, *options.pred, *filter(None, (options.group, options.by))]
     opened = read_sheet(source, named, options)
+    for note in opened.notes:
+        logger.warning("%s", note)
     pairs = _pairs(opened, options)
     columns = list(dict.fromkeys(column for pair in pairs for column in pair))
 

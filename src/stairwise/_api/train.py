@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -35,10 +36,15 @@ def compare(
     `options` are the command's flags, with underscores for hyphens. Called again with the same
     `out`, it resumes, and trains only what is new.
     """
-    request = read_request(sheet, out, config, options)
+    return run_request(read_request(sheet, out, config, options))
+
+
+def run_request(request: Request, *, caveats: Sequence[str] = ()) -> Study:
+    """`caveats` lead the report's warnings."""
     workspace = Workspace(request.folder.absolute())
-    workspace.stored_plan()
+    workspace.stored_plan()  # Somebody else's folder is refused before the data is read.
     plan = _plan(request, workspace, test=True)
+    plan.dataset.warnings[:0] = caveats
     from stairwise._study.run import run_study
 
     with workspace.locked():

@@ -88,6 +88,8 @@ class Model:
         inputs = self._input_options(source, options)
         named = [name for name in (inputs.image, inputs.text, inputs.id) if name]
         sheet = read_sheet(source, [*named, *inputs.features], inputs)
+        for note in sheet.notes:
+            log.warning("%s", note)
         frame = source if isinstance(source, pd.DataFrame) else sheet.frame
         for name in (ERROR_COLUMN, *(f"{target}_predicted" for target in self._parts.scales)):
             if name in frame.columns:

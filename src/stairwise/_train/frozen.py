@@ -53,7 +53,11 @@ class _Learner:
         self.heads, self.recipe = heads.to(device), recipe
         self.average = copy.deepcopy(heads).requires_grad_(False)
         self.result = TrainedHeads(copy.deepcopy(self.average), [[] for _ in range(heads.copies)])
-        self.optimizer = make_optimizer(heads.parameters(), recipe, device)
+        # Decay would pull thresholds together, and so handicap the methods that depend on them.
+        offsets = [*heads.biases, *heads.extras.values()]
+        others = [p for p in heads.parameters() if not any(p is offset for offset in offsets)]
+        groups = [{"params": others}, {"params": offsets, "weight_decay": 0.0}]
+        self.optimizer = make_optimizer(groups, recipe, device)
         self.pairs = list(zip(self.average.parameters(), heads.parameters(), strict=True))
         self.loss_sum = torch.zeros(heads.copies, device=device)
         self.best = np.full(heads.copies, np.inf)

@@ -37,26 +37,23 @@ def epoch_order(rows: np.ndarray, steps: int, batch_size: int, seed: int) -> np.
     return np.resize(np.random.default_rng(seed).permutation(rows), (steps, batch_size))
 
 
-def balanced_weights(ranks: np.ndarray, num_levels: Sequence[int]) -> np.ndarray:
-    """A weight per cell of `ranks`' scales, (targets, most levels): rows / (levels * count)."""
-    weights = np.ones((len(num_levels), max(num_levels)), dtype=np.float32)
-    for target, column in enumerate(ranks.T):
-        levels, counts = np.unique(column[column >= 0], return_counts=True)
-        weights[target, levels] = counts.sum() / (len(levels) * counts)
-    return weights
-
-
 def class_weights(
     ranks: np.ndarray, num_levels: Sequence[int], choice: str | None, device: torch.device
 ) -> list[Tensor] | None:
+    """For "balanced", each target's weight per level: rows / (levels present * its rows)."""
     if choice is None:
         return None
-    table = torch.from_numpy(balanced_weights(ranks, num_levels)).to(device)
-    return [row[:count] for row, count in zip(table, num_levels, strict=True)]
+    weights = []
+    for column, count in zip(ranks.T, num_levels, strict=True):
+        levels, rows = np.unique(column[column >= 0], return_counts=True)
+        weight = np.ones(count, dtype=np.float32)
+        weight[levels] = rows.sum() / (len(levels) * rows)
+        weights.append(torch.from_numpy(weight).to(device))
+    return weights
 
 
 def make_optimizer(
-    parameters: Iterable[Tensor], recipe: Recipe, device: torch.device, *, capturable: bool = False
+    parameters: Iterable[Any], recipe: Recipe, device: torch.device, *, capturable: bool = False
 ) -> torch.optim.Optimizer:
     """A fused optimiser. A capturable one keeps its rate on the device, for a CUDA graph."""
     shared: dict[str, Any] = {
