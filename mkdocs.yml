@@ -1,0 +1,57 @@
+site_name: stairwise
+site_description: Ordinal regression with neural networks
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections, navigation.footer]
+  palette:
+    - media: "(prefers-color-scheme: light)"
+      scheme: default
+      primary: blue grey
+    - media: "(prefers-color-scheme: dark)"
+      scheme: slate
+      primary: blue grey
+exclude_docs: "*.py"
+hooks: [docs/formulas.py]
+validation:
+  omitted_files: warn
+  anchors: warn
+markdown_extensions:
+  - admonition
+  - tables
+  - toc:
+      permalink: true
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - pymdownx.arithmatex:
+      generic: true
+nav:
+  - index.md
+  - tutorial.md
+  - How to:
+      - how-to/radiographs.md
+      - how-to/report.md
+      - how-to/score.md
+      - how-to/own-network.md
+      - how-to/extend.md
+      - how-to/text.md
+      - how-to/tables.md
+      - how-to/icu.md
+      - how-to/scikit-learn.md
+      - how-to/cluster.md
+      - how-to/export.md
+      - migration.md
+  - Methods and results:
+      - methods.md
+      - statistics.md
+      - results.md
+      - condor.md
+  - Reference:
+      - reference/commands.md
+      - reference/api.md
+      - reference/input.md
+      - reference/files.md
+      - reference/limits.md
+  - Project:
+      - architecture.md
+      - contributing.md
