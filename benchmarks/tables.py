@@ -87,8 +87,7 @@ def outer_predictions(candidates, inputs, ranks, splits, levels):
     for _, outer in splits.groupby("outer"):
         test = outer.loc[outer["split"] == "test", "row"].unique()
         inner = outer[outer["split"] != "test"]
-        held_out = inner[inner["split"] == "val"].groupby("fold")["row"]
-        vals = [rows.to_numpy() for _, rows in held_out]
+        vals = [rows.to_numpy() for _, rows in inner.groupby("fold")["row"]]
         trains = [np.setdiff1d(inner["row"], val) for val in vals]
         lowest = np.inf
         for model in candidates:

@@ -62,6 +62,9 @@ def test_config_and_weights_rebuild_it_with_no_path_and_no_code(encoder):
     backbone = TextBackbone.start(str(encoder), Settings(), TEXTS)
     saved = json.dumps(backbone.config)
     assert "home-of-someone" not in saved
+    assert (
+        TextBackbone.start(str(encoder), Settings(), TextInputs(("a",))).config == backbone.config
+    )
     config = json.loads(saved)
     config["encoder"] |= {"attn_implementation": "no-such-kernel", "auto_map": {"AutoModel": "a.B"}}
     twin = TextBackbone.restore(config)

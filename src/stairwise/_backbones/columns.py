@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from stairwise._backbones.scaling import centre_and_spread, squash
 from stairwise._data.events import LARGEST
-from stairwise._data.tables import Column, TableInputs
+from stairwise._data.tables import HELD_NUMBERS, Column, TableInputs
 from stairwise._errors import Problems, unknown
 from stairwise._spelling import fold
 
@@ -117,10 +117,8 @@ class ColumnEncoder(nn.Module):
         numbers = np.empty((len(inputs), len(self.numbers)), np.float32)
         for at, known in enumerate(self.numbers):
             column = _find(inputs, known["name"])
-            for word in column.words:
-                problems.add(
-                    "This column held numbers in training. Correct or empty the cell.", word
-                )
+            for word in column.words.values():
+                problems.add(HELD_NUMBERS, word)
             numbers[:, at] = column.numbers.clip(-LARGEST, LARGEST)
         problems.raise_any()
         codes = np.empty((len(inputs), len(self.categories)), np.int64)

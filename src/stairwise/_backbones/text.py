@@ -11,10 +11,10 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
+from stairwise._backbones import pretrained
 from stairwise._backbones.base import Backbone, Batch, NeckShape, Recipe, Source
 from stairwise._data.inputs import Inputs
 from stairwise._data.texts import TextInputs
-from stairwise._errors import StairwiseError, require
 from stairwise._settings import Settings
 
 FROZEN_NECK = NeckShape(hidden=(64,), dropout=0.1, input_dropout=0.2, components=512)
@@ -25,8 +25,6 @@ POOLINGS = {
     "lasttoken": "pooling_mode_lasttoken",
     "max": "pooling_mode_max_tokens",
 }
-# These keys of an encoder's configuration can name code or kernels to download.
-UNSAFE_KEYS = ("_", "auto_map", "custom_pipelines", "quantization_config")
 
 
 class TextBackbone(Backbone):
@@ -40,7 +38,6 @@ class TextBackbone(Backbone):
         self.tokenizer = Tokenizer.from_str(config["tokenizer"])
         self.tokenizer.no_padding()
         self.tokenizer.no_truncation()
-        self.recipe = Recipe.for_heads(config["rows"]) if config["frozen"] else FINETUNE
         self.neck = FROZEN_NECK if config["frozen"] else None
         self.eval()
         with torch.no_grad():
@@ -48,15 +45,8 @@ class TextBackbone(Backbone):
 
     @classmethod
     def start(cls, name: str, settings: Settings, training: Inputs) -> Self:
-        require("transformers", extra="text", purpose="Grading text")
-        try:
+        with pretrained.loading(name):
             encoder, tokenizer, sentences, pooling = _load(name)
-        except (OSError, ValueError, SafetensorError) as error:
-            raise StairwiseError(
-                f"The text encoder {name!r} could not be loaded. Give a Hugging Face name, or a "
-                "folder with a tokenizer and safetensors weights; with no network, download it "
-                f"elsewhere and give its folder as --backbone. The cause: {error}"
-            ) from error
         length = sentences.get("max_seq_length") or min(
             tokenizer.model_max_length, getattr(encoder.config, "max_position_embeddings", LONGEST)
         )
@@ -65,30 +55,27 @@ class TextBackbone(Backbone):
         # The last layer of a sentence encoder keeps the topic and drops much of the tone.
         depth = encoder.config.num_hidden_layers
         layers = sorted({0, depth // 3, 2 * depth // 3}) if frozen else []
-        label = Path(name).resolve().name if Path(name).is_dir() else name
+        label = pretrained.public_name(name)
         use = f"frozen and read at {len(layers) + 1} depths" if frozen else "fine-tuned"
         config = {
             "about": f"The pretrained text encoder {label}, {use}, on up to {length} tokens.",
             "frozen": frozen,
-            "rows": len(training),
             "layers": layers,
             "pooling": pooling,
             "length": length,
             "lower_case": bool(sentences.get("do_lower_case")),
             "padding": tokenizer.pad_token_id or 0,
-            "encoder": _safe(json.loads(encoder.config.to_json_string(use_diff=False))),
+            "encoder": pretrained.describe(encoder),
             "tokenizer": tokenizer.backend_tokenizer.to_str(),
         }
-        return cls(config, encoder)
+        backbone = cls(config, encoder)
+        # The config keys the cache of embeddings, so nothing of the data may enter it.
+        backbone.recipe = Recipe.for_heads(len(training)) if frozen else FINETUNE
+        return backbone
 
     @classmethod
     def restore(cls, config: dict[str, Any]) -> Self:
-        require("transformers", extra="text", purpose="Grading text")
-        from transformers import AutoConfig, AutoModel
-
-        shape = AutoConfig.for_model(**_safe(config["encoder"]))
-        encoder = AutoModel.from_config(shape, trust_remote_code=False, dtype=torch.float32)
-        return cls(config, encoder)
+        return cls(config, pretrained.rebuild(config["encoder"], extra="text"))
 
     def prepare(self, inputs: Inputs, cache: Path | None) -> Source:
         texts = cast(TextInputs, inputs)
@@ -152,8 +139,9 @@ def pool(states: Tensor, mask: Tensor, how: str) -> Tensor:
 
 def _load(name: str) -> tuple[Any, Any, dict[str, Any], str]:
     """The encoder, its tokenizer, and a sentence encoder's own settings and pooling."""
-    from transformers import AutoModel, AutoTokenizer
-    from transformers.utils import cached_file, logging
+    encoder = pretrained.load(name, extra="text")
+    from transformers import AutoTokenizer
+    from transformers.utils import cached_file
 
     def optional(file: str) -> dict[str, Any]:
         path = cached_file(
@@ -164,20 +152,7 @@ def _load(name: str) -> tuple[Any, Any, dict[str, Any], str]:
         )
         return json.loads(Path(path).read_bytes()) if path else {}
 
-    bars = logging.is_progress_bar_enabled()
-    logging.disable_progress_bar()
-    try:
-        encoder, loaded = AutoModel.from_pretrained(
-            name,
-            use_safetensors=True,
-            trust_remote_code=False,
-            dtype=torch.float32,
-            output_loading_info=True,
-        )
-        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-    finally:
-        if bars:
-            logging.enable_progress_bar()
+    tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
     if encoder.config.is_encoder_decoder:
         raise ValueError("it is an encoder with a decoder; choose an encoder alone")
     if not hasattr(tokenizer, "backend_tokenizer"):
@@ -191,12 +166,3 @@ def _load(name: str) -> tuple[Any, Any, dict[str, Any], str]:
     asked = [how for how, key in POOLINGS.items() if modes.get(key)]
     pooling = asked[0] if asked else modes.get("pooling_mode", "mean")
     return encoder, tokenizer, optional("sentence_bert_config.json"), pooling
-
-
-def _safe(config: dict[str, Any]) -> dict[str, Any]:
-    """An encoder's configuration with no path in it, and nothing that could fetch code."""
-    return {
-        key: _safe(value) if isinstance(value, dict) else value
-        for key, value in config.items()
-        if not key.startswith(UNSAFE_KEYS) and not key.endswith("_implementation")
-    }

@@ -17,7 +17,7 @@ from stairwise._data.sheet import Sheet, read_sheet
 from stairwise._data.tables import TableInputs, read_features, spelled_twice
 from stairwise._errors import SHOWN_OF_EACH_KIND, Problems, StairwiseError
 from stairwise._limits import EVENT_ROWS
-from stairwise._settings import InputOptions, Settings, SheetOptions
+from stairwise._settings import Held, InputOptions, Settings, SheetOptions
 from stairwise._spelling import quote
 
 log = logging.getLogger("stairwise")
@@ -87,7 +87,7 @@ def read_series(sheet: Sheet, options: InputOptions, problems: Problems) -> Seri
         problems.add("An id is empty, so its events cannot be found. Fill it in.", where, row=row)
 
     table = read_sheet(
-        options.events,
+        options.events.frame if isinstance(options.events, Held) else options.events,
         options.event_columns,
         SheetOptions(encoding=options.encoding),
         limit=EVENT_ROWS,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -21,6 +21,7 @@ from stairwise._spelling import fold, quote
 # A saved model names a category or variable only if this many groups share it, so that it
 # cannot name a patient. Fewer would teach the network nothing anyway.
 FEWEST_GROUPS = 5
+HELD_NUMBERS = "This column held numbers in training. Correct or empty the cell."
 FEWEST_ROWS_TO_JUDGE = 30
 GIVES_AWAY = 0.98
 WITH_UNIT = r"[^\w\s]? ?[-+]?\d[\d.,]* ?[^\d]{0,8}"
@@ -31,14 +32,14 @@ ID_NAME = re.compile(r"(?i:(^|[\W_])(id|no|nr|mrn|index|row|key)\W*$|^unnamed)|[
 class Column:
     """Both readings of a column, since at prediction the model decides which one counts.
 
-    `numbers` is NaN where a cell is missing or a word. `words` locates the first few words.
+    `numbers` is NaN where a cell is missing or a word. `words` locates the first few words, by row.
     `names` is "" where a cell is empty.
     """
 
     numeric: bool
     numbers: np.ndarray
     names: pd.Categorical
-    words: tuple[str, ...] = ()
+    words: dict[int, str] = field(default_factory=dict)
 
     @classmethod
     def of_numbers(cls, numbers: np.ndarray) -> Self:
@@ -49,7 +50,10 @@ class Column:
         return cls(True, numbers, blank)
 
     def select(self, rows: np.ndarray) -> Self:
-        return replace(self, numbers=self.numbers[rows], names=self.names[rows])
+        kept = np.arange(len(self.numbers))[rows]
+        found = np.flatnonzero(np.isin(kept, list(self.words))).tolist()
+        words = {at: self.words[kept[at]] for at in found}
+        return replace(self, numbers=self.numbers[rows], names=self.names[rows], words=words)
 
     def codes(self) -> np.ndarray:
         """One integer per distinct value, and -1 for a missing one."""
@@ -192,18 +196,26 @@ def _read_column(sheet: Sheet, name: str, options: InputOptions, problems: Probl
     words = np.flatnonzero(is_word).tolist()
     numeric = len(words) <= np.count_nonzero(~np.isnan(numbers))
 
-    def place(row: int) -> str:
-        return f"{sheet.where(row, name)}: {quote(str(cells.iat[row]))}"
-
     # A study settles the types here. At prediction they are the model's, which checks them.
     if not (numeric and isinstance(options, Settings)):
-        shown = tuple(map(place, words[:SHOWN_OF_EACH_KIND]))
+        shown = {row: _place(sheet, name, row) for row in words[:SHOWN_OF_EACH_KIND]}
         return Column(bool(numeric), numbers, category_names(cells), shown)
     for row in words:
         problems.add(
             "A column of numbers holds something else. Correct or empty the cell, or name the "
             "column in --categories.",
-            place(row),
+            _place(sheet, name, row),
             row=row,
         )
     return Column.of_numbers(numbers)
+
+
+def find_words(sheet: Sheet, name: str, options: InputOptions, problems: Problems) -> None:
+    """Note each row that has a word where a model expects a number."""
+    column = sheet.column(name)
+    for row in np.flatnonzero(parse_numbers(sheet, column, options.decimal)[1]).tolist():
+        problems.add(HELD_NUMBERS, _place(sheet, column, row), row=row)
+
+
+def _place(sheet: Sheet, name: str, row: int) -> str:
+    return f"{sheet.where(row, name)}: {quote(str(sheet.frame[name].iat[row]).strip())}"
