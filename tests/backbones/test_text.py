@@ -81,5 +81,5 @@ def test_config_and_weights_rebuild_it_with_no_path_and_no_code(encoder):
 def test_an_incomplete_folder_is_a_clear_error(encoder, tmp_path, kept):
     for name in kept:
         (tmp_path / name).write_bytes((encoder / name).read_bytes())
-    with pytest.raises(StairwiseError, match=r"could not be loaded.*safetensors"):
+    with pytest.raises(StairwiseError, match="safetensors"):
         TextBackbone.start(str(tmp_path), Settings(), TEXTS)

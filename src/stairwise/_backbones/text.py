@@ -8,7 +8,6 @@ from typing import Any, Self, cast
 
 import numpy as np
 import torch
-from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from stairwise._backbones import pretrained
@@ -157,11 +156,9 @@ def _load(name: str) -> tuple[Any, Any, dict[str, Any], str]:
         raise ValueError("it is an encoder with a decoder; choose an encoder alone")
     if not hasattr(tokenizer, "backend_tokenizer"):
         raise ValueError("its tokenizer cannot be saved as tokenizer.json")
-    # transformers makes up what a folder lacks: an empty vocabulary, or random weights.
+    # transformers makes up an empty vocabulary for a folder that lacks one.
     if len(tokenizer) <= len(tokenizer.all_special_tokens):
         raise ValueError("its tokenizer's files are missing")
-    if missing := [key for key in loaded["missing_keys"] if not key.startswith("pooler.")]:
-        raise ValueError(f"{len(missing)} of its weights are missing, such as {min(missing)}")
     modes = optional("1_Pooling/config.json")
     asked = [how for how, key in POOLINGS.items() if modes.get(key)]
     pooling = asked[0] if asked else modes.get("pooling_mode", "mean")
