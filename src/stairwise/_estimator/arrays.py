@@ -46,8 +46,11 @@ def _column(name: str, values: pd.Series, *, was_category: bool) -> Column:
     names = category_names(spelled)[codes]
     numbers = pd.to_numeric(values.astype(object), errors="coerce").to_numpy(float, na_value=np.nan)
     words = np.flatnonzero(~np.isfinite(numbers) & (names != ""))[:SHOWN_OF_EACH_KIND]
-    places = (f"X, row {values.index[at]}, column {name!r}: {quote(names[at])}" for at in words)
-    return Column(False, numbers, names, tuple(places))
+    places = {
+        at: f"X, row {values.index[at]}, column {name!r}: {quote(names[at])}"
+        for at in words.tolist()
+    }
+    return Column(False, numbers, names, places)
 
 
 def read_y(y: Any, levels: Any) -> tuple[np.ndarray, np.ndarray]:
