@@ -1,4 +1,4 @@
-"""A MkDocs hook that turns formulas into MathML, so that the site needs no script from elsewhere."""
+"""A MkDocs hook that turns formulas into MathML, so that the site needs no outside script."""
 
 import html
 import re

@@ -26,7 +26,7 @@ def text(page):
 @pytest.mark.slow
 @pytest.mark.parametrize("page", [p for p in PAGES if BLOCK.search(text(p))], ids=lambda p: p.stem)
 def test_a_pages_examples_run_in_order(page, tmp_path):
-    """Blocks fenced as `python` or `sh` run. Those fenced as `py` or `console` need a user's files."""
+    """Blocks fenced as `python` or `sh` run. `py` and `console` need a user's files."""
     steps = [
         code if language == "python" else f"subprocess.run(['sh', '-ec', {code!r}], check=True)"
         for language, code in BLOCK.findall(text(page))

@@ -7,7 +7,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    InstanceOf,
+    ValidationError,
+    model_validator,
+)
 
 from stairwise._errors import StairwiseError, unknown
 
@@ -15,6 +23,17 @@ Kind = Literal["image", "text", "table", "series"]
 Metric = Literal[
     "kappa", "kappa-linear", "kappa-quadratic", "accuracy", "mae", "macro-mae", "bce", "emd", "cost"
 ]
+
+
+class Held:
+    """A DataFrame where a path could stand. Unlike the frame, it has a truth value."""
+
+    def __init__(self, frame: Any) -> None:
+        self.frame = frame
+
+
+def _held(value: Any) -> Any:
+    return Held(value) if hasattr(value, "columns") else value
 
 
 def _items(value: Any) -> Any:
@@ -48,6 +67,7 @@ Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
 Levels = Annotated[tuple[str, ...] | dict[str, tuple[str, ...]], _each_target(_names)]
 Matrix = tuple[tuple[float, ...], ...]
 Costs = Annotated[Matrix | dict[str, Matrix], _each_target(_rows)]
+Events = Annotated[Path | InstanceOf[Held], BeforeValidator(_held)]
 Positive = Annotated[float, Field(gt=0)]
 Count = Annotated[int, Field(ge=1)]
 Share = Annotated[float, Field(gt=0, lt=1)]
@@ -109,7 +129,7 @@ class InputOptions(SheetOptions):
     text: str | None = _option(None, "The column of texts.")
     features: Names = _option((), "Table columns: a,b or 'rest' for all not otherwise named.")
     categories: Names = _option((), "Features to read as categories, though they hold numbers.")
-    events: Path | None = _option(None, "A long table of id, time, variable and value.")
+    events: Events | None = _option(None, "A long table of id, time, variable and value.")
     id: str | None = _option(None, "The sheet's column that matches the events' id.")
     event_columns: Names = _option((), "The events' id, time, variable and value columns.")
     start: str | None = _option(None, "The column of each stay's start; else its first timestamp.")
@@ -184,11 +204,11 @@ class Settings(InputOptions):
     @model_validator(mode="after")
     def _agree(self) -> Self:
         given = [n for n in ("image", "text", "events") if getattr(self, n)]
-        if self.features and not self.events:
+        if self.features and not (self.events or self.id):
             given.append("features")
         mistakes = {
             f"Give one kind of input, not {' and '.join(map(flag, given))}.": len(given) > 1,
-            "--events and --id go together.": bool(self.events) != bool(self.id),
+            "--events needs --id, the column that they match.": self.events and not self.id,
             "--event-columns takes four names: id, time, variable and value.": (
                 len(self.event_columns) not in (0, 4)
             ),

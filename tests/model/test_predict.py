@@ -27,7 +27,7 @@ def assert_gives_the_studys_test_predictions(study, graded, target):
     test = graded.iloc[splits.query("split == 'test'")["row"]]
     row = study.results.query("recommended").iloc[0]
     counts = study.table("confusions").query(
-        "method == @row.method and decoder == @row.decoder and target == @target"
+        f"method == {row['method']!r} and decoder == {row['decoder']!r} and target == @target"
     )
     for truth, predicted, count in counts[["truth", "predicted", "count"]].to_numpy():
         both = (test[target] == LEVELS[truth]) & (test[f"{target}_predicted"] == LEVELS[predicted])
@@ -111,3 +111,22 @@ def test_a_typo_in_one_row_of_a_table_costs_only_that_row(table, table_options, 
     graded = model.predict(new)
     assert "'a'" in graded.loc[0, "stairwise_error"]
     assert graded["grade_predicted"].isna().tolist() == [True, False]
+
+
+def test_events_may_be_a_dataframe(table, table_options, tmp_path):
+    stays = table.drop_duplicates("patient")
+    events = pd.DataFrame(
+        {"stay": table["patient"], "hour": table.index % 3, "name": "a", "value": table["a"]}
+    )
+    events.to_csv(tmp_path / "events.csv", index=False)
+    options = table_options | {
+        "id": "patient",
+        "features": "site",
+        "epochs": 1,
+        "methods": "condor",
+    }
+    study = stairwise.compare(stays, events=events, out=tmp_path / "study", **options)
+    model = stairwise.load(study.folder / "model")
+    pd.testing.assert_frame_equal(
+        model.predict(stays, events=events), model.predict(stays, events=tmp_path / "events.csv")
+    )

@@ -62,7 +62,7 @@ def test_each_copy_is_kept_at_its_own_best_epoch(data):
             trained.heads(features[val])[copy], torch.tensor(noisy[val])
         )
         assert loss.item() == pytest.approx(min(losses), rel=1e-5)
-        assert len(losses) == np.argmin(losses) + 1 + RECIPE.patience
+        assert len(losses) <= np.argmin(losses) + 1 + RECIPE.patience < RECIPE.epochs
     assert trained.curves[0] != trained.curves[1]
 
 

@@ -49,12 +49,12 @@ def read_request(
     objects = {method.spec: method for method in methods if isinstance(method, Method)}
     if objects:
         merged["methods"] = [item.spec if isinstance(item, Method) else item for item in methods]
-    modules = {}
+    modules: dict[str, Any] = {}
     if "backbone" in merged and not isinstance(merged["backbone"], str):
         merged["backbone"], modules = _own_backbones(merged["backbone"])
     settings = Settings.of(**merged)
     for name in ("root", "events", "cache"):
-        if path := getattr(settings, name):
+        if isinstance(path := getattr(settings, name), Path):
             settings = settings.model_copy(update={name: path.expanduser().absolute()})
     return Request(
         sheet=source if isinstance(source, pd.DataFrame) else Path(source).expanduser(),

@@ -51,9 +51,9 @@ class Recipe:
     def for_heads(cls, rows: int) -> Recipe:
         """For small heads on frozen features.
 
-        Larger sets take larger batches, not more steps, and need less weight decay.
+        Larger sets take larger batches and need less weight decay.
         """
-        batch_size = min(max(2 ** round(math.log2(max(rows, 1) / 40)), 32), 2048)
+        batch_size = min(max(2 ** round(math.log2(max(rows, 1) / 40)), 32), 512)
         decay = round(min(2.0, 20_000 / max(rows, 1)), 3)
         return cls(epochs=100, batch_size=batch_size, lr=2e-3, weight_decay=decay, patience=5)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,7 +11,14 @@ from typing import Any
 from stairwise._errors import StairwiseError, require
 
 # Through these keys a stored configuration could make transformers fetch code or weights.
-REACHING_OUT = ("implementation", "auto_map", "name_or_path", "pretrained", "quantization")
+REACHING_OUT = (
+    "implementation",
+    "auto_map",
+    "name_or_path",
+    "pretrained",
+    "quantization",
+    "custom_",
+)
 
 
 @contextmanager
@@ -25,7 +33,7 @@ def loading(name: str) -> Iterator[None]:
         raise StairwiseError(
             f"The pretrained weights of {name!r} could not be loaded: {cause}\n"
             "Check the name and the connection to huggingface.co. With no network, copy the "
-            "model's folder (config.json and model.safetensors) here and pass it as --backbone."
+            "model's folder (with its weights as safetensors) here and pass it as --backbone."
         ) from error
 
 
@@ -81,7 +89,8 @@ def load(name: str, *, extra: str) -> Any:
 def describe(model: Any) -> dict[str, Any]:
     """What `rebuild` needs, as JSON."""
     labels = ("id2label", "label2id")
-    config = {key: value for key, value in model.config.to_dict().items() if key not in labels}
+    stored = json.loads(model.config.to_json_string(use_diff=False))
+    config = {key: value for key, value in stored.items() if key not in labels}
     return {"config": _harmless(config), "pooler": getattr(model, "pooler", None) is not None}
 
 

@@ -17,6 +17,7 @@ from torch import Tensor, nn
 
 from stairwise._backbones import pretrained
 from stairwise._errors import StairwiseError
+from stairwise._progress import muted
 
 
 class Trunk(nn.Module):
@@ -95,7 +96,7 @@ def _load_timm(name: str, frozen: bool, size: int) -> Trunk:
         card, architecture, arguments = timm.models.load_model_config_from_hf(plain)
     elif timm.is_model(name):
         architecture = timm.models.get_arch_name(name)
-        card = timm.models.get_pretrained_cfg(name, allow_unregistered=False).to_dict()
+        card = vars(timm.models.get_pretrained_cfg(name, allow_unregistered=False))
     else:
         raise StairwiseError(
             f"--backbone {name}: there is no such timm model or folder. Try resnet50, resnet18, "
@@ -106,10 +107,13 @@ def _load_timm(name: str, frozen: bool, size: int) -> Trunk:
         arguments["img_size"] = size
     if frozen:
         with torch.device("meta"):
-            stages = list(timm.create_model(architecture, **arguments).feature_info)
+            outline: Any = timm.create_model(architecture, **arguments)
+        stages = list(outline.feature_info)
         even = len({stage["reduction"] for stage in stages}) == 1
         arguments |= {"features_only": True, "out_indices": _middle(len(stages), even=even)}
-    network = timm.create_model(name, pretrained=True, **arguments)
+    # timm remarks on the weights of the last stage, which a frozen trunk leaves out on purpose.
+    with muted("timm"):
+        network = timm.create_model(name, pretrained=True, **arguments)
     tag = f".{card['tag']}" if card.get("tag") else ""
     return Trunk(
         network,

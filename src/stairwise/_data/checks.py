@@ -8,10 +8,10 @@ import pandas as pd
 from stairwise._data.sheet import Sheet
 from stairwise._data.splits import REFIT, Partition
 from stairwise._errors import Problems
+from stairwise._metrics.resampling import FEW_GROUPS
 from stairwise._scale import MISSING, Scale
 from stairwise._spelling import fold, quote
 
-_FEW_TEST_GROUPS = 30
 _SUMMARIES = frozenset(("total", "totals", "grand total", "sum", "mean", "average"))
 
 
@@ -112,9 +112,12 @@ def label_warnings(
                 f"Rare levels of {target!r}: {'; '.join(parts)}. Their scores say little; "
                 "consider merging such a level with its neighbour."
             )
-    if 0 < (count := len(np.unique(codes[tested]))) < _FEW_TEST_GROUPS:
+    if 0 < (count := len(np.unique(codes[tested]))) < FEW_GROUPS:
         advice = " --test all tests on every group." if len(partitions) == 1 else ""
-        found.append(f"Groups in the test set: only {count}, so scores are uncertain.{advice}")
+        found.append(
+            f"Groups in the test set: only {count}, so scores are uncertain and "
+            f"their intervals tend to be too narrow.{advice}"
+        )
     return found
 
 

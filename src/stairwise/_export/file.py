@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import json
-import logging
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +14,7 @@ from stairwise._errors import StairwiseError, unknown
 from stairwise._export.graph import Grader, input_recipe, trial_inputs
 from stairwise._files import atomic
 from stairwise._model.model import Model, Parts
+from stairwise._progress import muted
 
 FORMAT = 1
 LARGEST_FILE = 2**31 - 2**26
@@ -39,7 +37,8 @@ def write_onnx(parts: Parts, path: Path, decoder: str | None) -> None:
         grader(*example.values())  # A decoder that cannot be exported says so here, plainly.
     rows = torch.export.Dim("rows")
     try:
-        with _quietly():
+        # The exporter's remarks are about its own internals.
+        with muted("torch.onnx", "onnxscript", "onnx_ir"), warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
                 grader,
                 tuple(example.values()),
@@ -106,18 +105,3 @@ def _verify(path: Path, parts: Parts, decoder: str) -> None:
                     f"ONNX Runtime does not grade {target!r} as the model does, so no file was "
                     "written. Deploy the model's folder, or upgrade torch and onnxruntime."
                 )
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """The exporter's remarks are about its own internals."""
-    logs = [logging.getLogger(name) for name in ("torch.onnx", "onnxscript", "onnx_ir")]
-    levels = [log.level for log in logs]
-    try:
-        for log in logs:
-            log.setLevel(logging.ERROR)
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        for log, level in zip(logs, levels, strict=True):
-            log.setLevel(level)

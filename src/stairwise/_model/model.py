@@ -16,6 +16,7 @@ from stairwise._data.dataset import read_inputs
 from stairwise._data.folders import is_image_name
 from stairwise._data.inputs import Inputs
 from stairwise._data.sheet import read_sheet
+from stairwise._data.tables import find_words
 from stairwise._errors import Problems, StairwiseError, unknown
 from stairwise._model.decision import Decision
 from stairwise._model.network import Network, apply, choose_device
@@ -98,9 +99,11 @@ class Model:
                 )
 
         problems = Problems()
-        side = self._parts.networks[0].backbone.config.get("side", 0)
+        config = self._parts.networks[0].backbone.config
         # With no cache, grading leaves no patient's pixels behind.
-        found = read_inputs(sheet, inputs, problems, side=side, cache=None)
+        found = read_inputs(sheet, inputs, problems, side=config.get("side", 0), cache=None)
+        for column in config.get("static", config).get("numbers", ()):
+            find_words(sheet, column["name"], inputs, problems)
         reasons = problems.drop_rows()
         problems.raise_any()
         good = np.setdiff1d(np.arange(len(frame)), list(reasons))
@@ -125,7 +128,9 @@ class Model:
         path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
         if trained.image and path and (path.is_dir() or is_image_name(path)):
             given["image"] = "image"
-        inputs = InputOptions.of(**trained.model_dump() | given)
+        inputs = InputOptions.of(
+            **{name: getattr(trained, name) for name in InputOptions.model_fields} | given
+        )
         if inputs.kind != trained.kind:
             raise StairwiseError(f"This model grades {trained.kind} input, not {inputs.kind}.")
         if inputs.id and not inputs.events:

@@ -8,7 +8,6 @@ import numpy as np
 
 from stairwise._data.dataset import Dataset
 from stairwise._metrics import KAPPAS
-from stairwise._metrics.resampling import FEW_GROUPS
 from stairwise._study.choice import STAND_IN, validation_positions, varied
 from stairwise._study.scoring import Graded
 
@@ -25,12 +24,6 @@ def cautions(dataset: Dataset, recommended: dict[str, Graded]) -> list[str]:
     if groups == 1:
         found.append(
             "The test set is one group, which cannot be resampled: there are no intervals."
-        )
-    elif groups < FEW_GROUPS:
-        found.append(
-            f"The test set has only {groups} groups, so the 95% intervals are rough and tend to be "
-            "too narrow."
-            + ("" if dataset.settings.test == "all" else " --test all tests them all.")
         )
     return found
 

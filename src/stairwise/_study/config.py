@@ -10,7 +10,7 @@ import tomli_w
 
 from stairwise._errors import StairwiseError
 from stairwise._files import write_text
-from stairwise._settings import Settings
+from stairwise._settings import Held, Settings
 
 FORMAT = 1
 OF_THIS_MACHINE = {"scheduler", "workers", "cache"}
@@ -51,7 +51,8 @@ def read_config(path: Path) -> dict[str, Any]:
 
 def write_config(path: Path, settings: Settings, sheet: Path | None) -> None:
     """Write every setting, with absolute paths so that the file works from anywhere."""
-    options = settings.model_dump(mode="json", exclude_none=True, exclude=OF_THIS_MACHINE)
+    left_out = OF_THIS_MACHINE | ({"events"} if isinstance(settings.events, Held) else set())
+    options = settings.model_dump(mode="json", exclude_none=True, exclude=left_out)
     options = ({"sheet": sheet} if sheet else {}) | options
     for name in options.keys() & PATHS:
         options[name] = str(Path(options[name]).absolute())

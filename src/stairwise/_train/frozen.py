@@ -33,7 +33,9 @@ from stairwise.torch._ops import TORCH
 
 # What is validated and kept is a running average of the weights over about this many epochs.
 # It takes out the noise of single steps, which would otherwise decide where a head stops.
-AVERAGED_EPOCHS = 2
+AVERAGED_EPOCHS, MOST_AVERAGED_STEPS = 2, 200
+# On a large set the loss creeps down for ever. Less than this share is no reason to go on.
+LEAST_GAIN = 1e-3
 ROWS_AT_ONCE = 4096
 
 
@@ -87,7 +89,9 @@ class _Learner:
             if not np.isfinite(point).all():
                 self.result.failure = DIVERGED
             elif point.val_loss < self.best[member]:
-                self.best[member], self.waited[member] = point.val_loss, 0
+                if self.best[member] - point.val_loss > LEAST_GAIN * abs(point.val_loss):
+                    self.waited[member] = 0
+                self.best[member] = point.val_loss
                 for kept, (mean, _) in zip(self.result.heads.parameters(), self.pairs, strict=True):
                     kept[member] = mean[member]
 
@@ -147,7 +151,7 @@ def train_heads(
             for learner in active:
                 outputs = learner.heads(x, masks)
                 losses = learner.heads.layout.loss(TORCH, outputs, y, class_weights=weights)
-                averaging = max(1 / (AVERAGED_EPOCHS * steps), 4 / (behind + 4))
+                averaging = 1 / min(AVERAGED_EPOCHS * steps, MOST_AVERAGED_STEPS, 1 + behind / 4)
                 learner.step(losses, behind / (recipe.epochs * steps), averaging)
 
         pieces = _apply_all([learner.average for learner in active], features, val_rows)
