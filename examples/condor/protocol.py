@@ -35,7 +35,9 @@ def compare(network, width, levels, split, options, *, batch_size=32):
         train, val, test = ([tensor.to(DEVICE) for tensor in part] for part in split(seed))
         for method in METHODS:
             torch.manual_seed(seed)
-            model = torch.nn.Sequential(network(), OrdinalHead(width, levels, method)).to(DEVICE)
+            model = torch.nn.Sequential(
+                network(), OrdinalHead(width, levels, method, check_ranks=False)
+            ).to(DEVICE)
             epochs = fit(model, train, val, options.epochs, batch_size, seed)
             rows.append({"method": method, **score(model, *test), "epochs": epochs})
             print(f"seed {seed}: {rows[-1]}", file=sys.stderr)
