@@ -4,10 +4,14 @@ import math
 import pytest
 
 from stairwise._report import paragraph
-from stairwise._report.selection import Findings, leading_rows, places
+from stairwise._report.selection import Findings, places
 from stairwise._report.terms import Score, backbone_labels, with_interval
-from stairwise._report.wording import cautions, headline
+from stairwise._report.wording import cautions, opening
 from stairwise._settings import Settings
+
+
+def headline(study):
+    return opening(Findings(study))
 
 
 def with_differences(study, low, high):
@@ -67,8 +71,8 @@ def test_leading_rows_are_the_papers_and_each_methods_best(study_of):
     validation = study.table("validation")
     wanted = validation["decoder"].isin(["argmax", "l1", "dot"]) | ~validation.duplicated("method")
     expected = validation[wanted].drop(columns="value")
-    assert leading_rows(study).to_numpy().tolist() == expected.to_numpy().tolist()
-    assert set(leading_rows(study_of("nested")).iloc[0]) == {"(selected)"}
+    assert list(map(list, Findings(study).leading)) == expected.to_numpy().tolist()
+    assert set(Findings(study_of("nested")).leading[0]) == {"(selected)"}
 
 
 def test_a_failed_training_is_named_without_its_message(study_of):

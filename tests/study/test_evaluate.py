@@ -12,10 +12,26 @@ from stairwise._errors import StairwiseError
 from stairwise._methods import get_method
 from stairwise._settings import Settings
 from stairwise._study.evaluate import evaluate, recommend
-from stairwise._study.predictions import Outputs, read_predictions, write_predictions
+from stairwise._study.predictions import Outputs, write_predictions
 
 KEY = ["backbone", "method", "decoder"]
 NOISE = {"onehot": 4.0, "continuous": 0.5}
+
+
+def read_predictions(path, methods, dataset):
+    """The runs that `write_predictions` wrote, from which every score can be recomputed."""
+    frame = pd.read_parquet(path)
+    by_spec = {method.spec: method for method in methods}
+    runs = {}
+    for (backbone, spec, outer), part in frame.groupby(["backbone", "method", "outer"], sort=False):
+        sides = {"val": [], "test": []}
+        for (_, _, split), lines in part.groupby(["fold", "repeat", "split"]):
+            targets = [lines["outputs"][lines["target"] == name] for name in dataset.scales]
+            sides[split].append(np.hstack([np.stack(cells.tolist()) for cells in targets]))
+        val = sides["val"]
+        test = np.stack(sides["test"] or [outputs[:0] for outputs in val])
+        runs.setdefault((backbone, by_spec[spec]), {})[int(outer)] = Outputs(tuple(val), test)
+    return runs
 
 
 def study(patients=200, **options):

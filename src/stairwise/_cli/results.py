@@ -17,7 +17,7 @@ KAPPAS = ("kappa", "kappa-linear", "kappa-quadratic")
 
 def print_ranking(study: Study) -> None:
     from stairwise._report.selection import Findings
-    from stairwise._report.wording import headline
+    from stairwise._report.wording import opening
 
     found, metric = Findings(study), study.settings.metric
     metrics = list(dict.fromkeys([*KAPPAS, "mae", metric]))
@@ -35,7 +35,7 @@ def print_ranking(study: Study) -> None:
     say(f"Test scores of the averaged folds, in the order of validation {metric} (val):\n")
     titles = [name.removeprefix("kappa-") for name in metrics]
     show([*names, "val", *titles], rows, words=len(names))
-    say("\n" + "\n".join(headline(study)))
+    say("\n" + "\n".join(opening(found)))
     say(f"\nReport: {study.folder / 'report.html'}\nModel:  {study.folder / 'model'}")
 
 

@@ -136,11 +136,6 @@ class Findings:
         return " / ".join([*backbone, row.method, row.decoder])
 
 
-def leading_rows(study: Study) -> pd.DataFrame:
-    """The recommended row, then each method's best and the paper's rows by validation score."""
-    return pd.DataFrame(Findings(study).leading, columns=KEY)
-
-
 def scales(level_counts: pd.DataFrame) -> dict[str, list[str]]:
     named = level_counts[level_counts["level"] != MISSING_LEVEL]
     return {str(name): list(part["level"]) for name, part in named.groupby("target", sort=False)}

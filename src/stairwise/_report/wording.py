@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from typing import TYPE_CHECKING
 
 from stairwise._methods.base import PAPER_DECODERS
 from stairwise._methods.registry import PAPER
@@ -20,16 +19,9 @@ from stairwise._report.terms import (
     with_interval,
 )
 
-if TYPE_CHECKING:
-    from stairwise._study.saved import Study
-
-
-def headline(study: Study) -> list[str]:
-    """The study in a few plain sentences, without its warnings."""
-    return opening(Findings(study))
-
 
 def opening(found: Findings) -> list[str]:
+    """The study in a few plain sentences, without its warnings."""
     return [text for text in (_which(found), _how_good(found), _lead(found), _price(found)) if text]
 
 

@@ -64,22 +64,6 @@ def write_predictions(path: Path, runs: Runs, dataset: Dataset) -> None:
         writer.write_table(pa.Table.from_batches(waiting, SCHEMA))
 
 
-def read_predictions(path: Path, methods: tuple[Method, ...], dataset: Dataset) -> Runs:
-    """The runs that `write_predictions` wrote, from which every score can be recomputed."""
-    frame = pq.read_table(path).to_pandas()
-    by_spec = {method.spec: method for method in methods}
-    runs: Runs = {}
-    for (backbone, spec, outer), part in frame.groupby(["backbone", "method", "outer"], sort=False):
-        sides: dict[str, list[np.ndarray]] = {"val": [], "test": []}
-        for (_, _, split), lines in part.groupby(["fold", "repeat", "split"]):
-            targets = [lines["outputs"][lines["target"] == name] for name in dataset.scales]
-            sides[split].append(np.hstack([np.stack(cells.tolist()) for cells in targets]))
-        val = sides["val"]
-        test = np.stack(sides["test"] or [outputs[:0] for outputs in val])
-        runs.setdefault((backbone, by_spec[spec]), {})[int(outer)] = Outputs(tuple(val), test)
-    return runs
-
-
 def _batches(runs: Runs, dataset: Dataset) -> Iterator[pa.RecordBatch]:
     partitions = {partition.outer: partition for partition in dataset.partitions}
     sheet_rows = np.asarray(dataset.rows)
