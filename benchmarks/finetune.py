@@ -24,6 +24,7 @@ import stairwise
 from stairwise import _progress
 from stairwise._data.phantoms import LEVELS, draw_phantoms
 from stairwise._train import finetune
+from stairwise._train.step import mixed_precision
 
 BATCH, EPOCHS = 32, 3
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -63,14 +64,14 @@ def ours(sheet, folder, options):
 
 
 def images_per_second(network, loss, batches, warm_up):
-    """An ordinary training loop, with mixed precision on a GPU."""
+    """An ordinary training loop, in the same precision as ours."""
     network.to(DEVICE, memory_format=torch.channels_last)
     optimizer = torch.optim.AdamW(network.parameters(), 5e-4, fused=True)
     for step, (images, labels) in enumerate(batches):
         if step == warm_up:
             torch.get_device_module(DEVICE).synchronize()
             began = time.perf_counter()
-        with torch.autocast(DEVICE.type, torch.bfloat16, enabled=DEVICE.type == "cuda"):
+        with mixed_precision(DEVICE):
             outputs = network(images.to(DEVICE, non_blocking=True))
         loss(outputs.float(), labels.to(DEVICE, non_blocking=True)).backward()
         optimizer.step()

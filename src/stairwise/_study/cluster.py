@@ -36,7 +36,7 @@ def run_jobs(jobs: Sequence[Job], settings: Settings) -> list[str]:
         for wave in waves:
             # Jobs write files, so Dask must not take two calls for the same one.
             sent = {client.submit(_on_worker, job, threads, pure=False): job for job in wave}
-            for future in as_completed(sent):
+            for future in as_completed(sent, loop=client.loop):
                 job = sent[future]
                 try:
                     failures += future.result()

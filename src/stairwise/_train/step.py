@@ -12,9 +12,16 @@ WARM_UP_STEPS = 3
 
 
 def mixed_precision(device: torch.device) -> torch.autocast:
-    """bfloat16 on the GPUs that have it. It has float32's range, so no loss scaling is needed."""
-    wanted = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.autocast(device.type, torch.bfloat16, enabled=wanted, cache_enabled=False)
+    """bfloat16 where the hardware has it. Its range is float32's, so no loss scaling is needed."""
+    return torch.autocast(device.type, torch.bfloat16, _has_bfloat16(device), cache_enabled=False)
+
+
+def _has_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    # Older releases of PyTorch have no public way to ask, and stay in float32.
+    capabilities = getattr(torch.cpu, "get_capabilities", dict)()
+    return device.type == "cpu" and bool(capabilities.get("avx512_bf16"))
 
 
 class Step:
