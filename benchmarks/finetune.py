@@ -122,7 +122,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--backbone", default="resnet18")
     parser.add_argument("--size", type=int, default=128)
-    parser.add_argument("--rows", type=int, default=4096, help="training rows per epoch")
+    parser.add_argument("--rows", type=int, default=2048, help="training rows per epoch")
     parser.add_argument("--compiled", action="store_true", help="also as a long training runs")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

@@ -13,7 +13,7 @@ def main():
         sheet = draw_phantoms(Path(scratch), patients=300, size=128, seed=0)
         study = [*phantom_options(sheet, FINDINGS[:1]), f"--cache={scratch}/cache", "--device=cpu"]
         study += ["--backbone=resnet18", "--size=128", "--mode=finetune", "--methods=condor"]
-        study += ["--folds=4", "--epochs=8"]
+        study += ["--folds=4", "--epochs=5"]
         command("check", *study)
         # A local cluster shares the command's threads out among its workers.
         one, two = (
