@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pandas as pd
 import pytest
@@ -19,8 +20,22 @@ def start(name, **options):
     return ImageBackbone.start(str(name), settings, range(100))
 
 
+def whole_network(folder):
+    return timm.create_model(f"local-dir:{folder}", checkpoint_path=f"{folder}/model.safetensors")
+
+
+@pytest.mark.parametrize("weights", ["model.safetensors", "mine.safetensors"])
+def test_a_pickle_beside_the_weights_is_never_opened(tiny_backbone, tmp_path, weights):
+    folder = shutil.copytree(tiny_backbone, tmp_path / "copy")
+    (folder / "model.safetensors").rename(folder / weights)
+    for name in ("pytorch_model.bin", "model.pth"):
+        (folder / name).write_bytes(b"never opened")
+    found = first_convolution(start(folder)).weight
+    assert torch.equal(found, first_convolution(whole_network(tiny_backbone)).weight)
+
+
 def test_a_frozen_backbone_sees_repeated_grey_and_is_read_at_its_middle_stages(tiny_backbone):
-    whole = timm.create_model(f"local-dir:{tiny_backbone}", pretrained=True).eval()
+    whole = whole_network(tiny_backbone).eval()
     grey = torch.rand(2, 1, 64, 64)
     mean, std = (torch.tensor(whole.pretrained_cfg[key]).view(3, 1, 1) for key in ("mean", "std"))
     maps = whole.forward_intermediates((grey.repeat(1, 3, 1, 1) - mean) / std, [2, 3])[1]
@@ -101,6 +116,6 @@ def test_the_papers_backbones_load_pretrained_and_train(
     )
     first, second = study.table("curves")["train_loss"]
     assert second < first
-    assert study.settings.lr == {name or "resnet50": rate if mode == "finetune" else 2e-3}
+    assert study._saved.settings.lr == {name or "resnet50": rate if mode == "finetune" else 2e-3}
     graded = stairwise.predict(tmp_path / "s" / "model", sheet, root=phantom_sheet.parent)
     assert graded["congestion_predicted"].notna().all()

@@ -83,15 +83,23 @@ def _folder_config(folder: str) -> dict[str, Any]:
     return json.loads((Path(folder) / "config.json").read_bytes())
 
 
+def _weights_in(folder: Path) -> Path:
+    usual = folder / "model.safetensors"
+    return usual if usual.exists() else min(folder.glob("*.safetensors"))
+
+
 def _load_timm(name: str, frozen: bool, size: int) -> Trunk:
     import timm
 
     source, plain = timm.models.parse_model_name(name)
     arguments: dict[str, Any] = {}
+    overlay = None
     if source == "local-dir":
         stored = _folder_config(plain)
         card, architecture = stored["pretrained_cfg"], stored["architecture"]
         arguments = stored.get("model_args", {})
+        # Left to choose, timm would unpickle a .bin or .pth file that lies beside this one.
+        overlay = {"source": "", "file": str(_weights_in(Path(plain))), "custom_load": False}
     elif source:
         card, architecture, arguments = timm.models.load_model_config_from_hf(plain)
     elif timm.is_model(name):
@@ -113,7 +121,9 @@ def _load_timm(name: str, frozen: bool, size: int) -> Trunk:
         arguments |= {"features_only": True, "out_indices": _middle(len(stages), even=even)}
     # timm remarks on the weights of the last stage, which a frozen trunk leaves out on purpose.
     with muted("timm"):
-        network = timm.create_model(name, pretrained=True, **arguments)
+        network = timm.create_model(
+            name, pretrained=True, pretrained_cfg_overlay=overlay, **arguments
+        )
     tag = f".{card['tag']}" if card.get("tag") else ""
     return Trunk(
         network,
