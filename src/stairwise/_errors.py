@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import importlib.metadata
 import importlib.util
 from collections.abc import Iterable
 
@@ -65,7 +66,9 @@ def unknown(what: str, name: str, choices: Iterable[str]) -> StairwiseError:
 def require(module: str, *, extra: str, purpose: str) -> None:
     """Refuse, with the install command, when an optional package is absent."""
     if importlib.util.find_spec(module) is None:
+        declared = (line.partition(";") for line in importlib.metadata.requires("stairwise") or ())
+        packages = [f'"{package}"' for package, _, marker in declared if extra in marker]
         raise StairwiseError(
-            f"{purpose} needs the package {module!r}. "
-            f'In your clone of stairwise, run: pip install ".[{extra}]"'
+            f"{purpose} needs the extra {extra!r}. Run: pip install {' '.join(packages)}\n"
+            f'Or, in a clone of stairwise: pip install ".[{extra}]"'
         )

@@ -73,6 +73,11 @@ class Scale:
         return np.array(ranks, dtype=np.int64)[codes]
 
     @classmethod
+    def of(cls, levels: Any) -> Scale:
+        """From a list of levels, or their names with commas between them."""
+        return cls(tuple(levels.split(",") if isinstance(levels, str) else levels))
+
+    @classmethod
     def infer(cls, values: Any) -> Scale:
         """An ordered Categorical's order, or all whole numbers from the least to the greatest."""
         dtype: Any = getattr(values, "dtype", None)

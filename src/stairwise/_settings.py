@@ -143,6 +143,11 @@ class InputOptions(SheetOptions):
             return "image" if self.image else "text"
         return "series" if self.events or self.id else "table"
 
+    @property
+    def pretrained(self) -> bool:
+        """Whether the backbone starts from given weights, not from a fit to the data."""
+        return self.kind in ("image", "text")
+
 
 class Settings(InputOptions):
     """All that a study needs. A default of None depends on the data, the mode or the backbone."""

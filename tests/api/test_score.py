@@ -121,3 +121,14 @@ def test_the_sheet_is_never_overwritten(readings, tmp_path):
     readings.to_csv(tmp_path / "in.csv")
     with pytest.raises(StairwiseError, match="the sheet itself"):
         score(tmp_path / "in.csv", truth="senior", pred="model", out=tmp_path / "in.csv")
+
+
+def test_a_tilde_is_the_home_folder_and_the_sheet_is_not_overwritten(
+    readings, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    readings.to_csv(tmp_path / "sheet.csv")
+    score("~/sheet.csv", truth="senior", pred="junior", out="~/scores.csv", resamples=100)
+    assert (tmp_path / "scores.csv").exists()
+    with pytest.raises(StairwiseError, match="the sheet itself"):
+        score("~/sheet.csv", truth="senior", pred="junior", out=tmp_path / "sheet.csv")

@@ -1,3 +1,4 @@
+import re
 import shutil
 import subprocess
 import sys
@@ -130,3 +131,7 @@ def test_a_missing_extra_gives_its_install_command(cli, monkeypatch, tmp_path):
     status, _, errors = cli("export", tmp_path, out=tmp_path / "m.onnx")
     assert status == 2
     assert 'pip install ".[onnx]"' in errors
+    # Whoever installed a wheel has no clone.
+    assert re.search(
+        r'pip install "onnx>=[\d.]+" "onnxruntime>=[\d.]+" "onnxscript>=[\d.]+"\n', errors
+    )

@@ -22,6 +22,20 @@ def edit(folder, change):
     (folder / "model.json").write_text(json.dumps(manifest))
 
 
+def test_a_backbone_folder_is_named_by_its_last_part(image_study, tiny_backbone):
+    assert set(image_study.results["backbone"]) == {"tiny"}
+    page = (image_study.folder / "report.html").read_text(encoding="utf-8")
+    assert "on the tiny backbone" in page
+    assert str(Path(tiny_backbone).parent) not in page
+
+
+def test_a_study_offers_only_what_is_documented(image_study):
+    offered = [name for name in dir(image_study) if not name.startswith("_")]
+    assert offered == ["failures", "folder", "results", "table"]
+    image_study.results.drop(columns="value", inplace=True)
+    assert "value" in image_study.results
+
+
 def test_a_model_holds_no_path_and_no_patient(folder, phantom_sheet, tiny_backbone):
     sheet = pd.read_csv(phantom_sheet)
     secrets = [str(Path(tiny_backbone).parents[1]), *sheet["image"], *sheet["patient"]]

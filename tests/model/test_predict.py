@@ -62,7 +62,7 @@ def test_colour_images_in_both_modes(
         Image.fromarray(np.dstack([grey, grey // 2, 255 - grey])).save(path)
     options = image_options | {"mode": mode, "device": device, "methods": "coral", "repeats": 2}
     study = stairwise.compare(sheet, out=tmp_path / "study", class_weight="balanced", **options)
-    assert study.settings.channels == 3
+    assert study._saved.settings.channels == 3
     graded = stairwise.predict(tmp_path / "study" / "model", sheet, device=device)
     assert_gives_the_studys_test_predictions(study, graded, "congestion")
 
@@ -130,3 +130,9 @@ def test_events_may_be_a_dataframe(table, table_options, tmp_path):
     pd.testing.assert_frame_equal(
         model.predict(stays, events=events), model.predict(stays, events=tmp_path / "events.csv")
     )
+
+
+def test_an_input_named_with_a_tilde_is_not_overwritten(image_study, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    with pytest.raises(stairwise.StairwiseError, match="the input itself"):
+        stairwise.predict(image_study.folder / "model", "~/new.csv", out="~/new.csv")

@@ -1,7 +1,8 @@
 """Studies with synthetic outputs in place of trainings, scored by the real statistics."""
 
 import functools
-from types import SimpleNamespace
+from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -22,7 +23,7 @@ CASES = {
     "plain": {},
     "many": {
         "levels": {"../x": AWKWARD, "</script>": ("no", "yes")},
-        "backbone": ["/home/someone/net", "google/vit-base"],
+        "backbone": ["net", "google/vit-base"],
         "methods": "onehot,condor",
         "missing": 0.1,
     },
@@ -44,6 +45,19 @@ CASES = {
         "id": "stay",
     },
 }
+
+
+@dataclass
+class InMemory:
+    """Stands in for a study's folder."""
+
+    folder: Path
+    settings: Settings
+    summary: Summary
+    tables: dict
+
+    def table(self, name):
+        return self.tables[name]
 
 
 def synthetic_outputs(method, num_levels, scores):
@@ -119,13 +133,7 @@ def synthetic_study(folder, *, rows=300, missing=0.0, constant=False, **options)
         backbones={name: f"Synthetic outputs stand in for {name}." for name in settings.backbone},
         versions={"stairwise": "0.1.0"},
     )
-    return SimpleNamespace(
-        folder=folder,
-        settings=settings,
-        results=tables["results"],
-        table=tables.__getitem__,
-        summary=summary,
-    )
+    return InMemory(folder, settings, summary, tables)
 
 
 @pytest.fixture(scope="session")

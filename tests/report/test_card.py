@@ -18,7 +18,11 @@ def test_every_card_states_its_limits_and_nothing_private(study_of, case):
 def test_the_card_holds_the_data_the_split_and_scores_with_intervals(study_of):
     study = study_of("plain")
     card = model_card(study)
-    score = study.results.query("recommended and target == 'grade' and metric == 'mae'").iloc[0]
+    score = (
+        study.table("results")
+        .query("recommended and target == 'grade' and metric == 'mae'")
+        .iloc[0]
+    )
     assert f"| MAE | {score['value']:.3f} ({score['low']:.3f} to {score['high']:.3f}) |" in card
     assert "300 images from 150 patients" in card
     assert "20% of the patients were held out" in card
@@ -38,13 +42,13 @@ def test_a_model_from_fit_is_called_untested(study_of):
     card = untested_card(
         study.settings,
         study.table("levels"),
-        backbone="/home/someone/net",
+        backbone="net",
         method="condor",
         decoder="median",
         validation=0.71234,
         folds=5,
-        about="The weights of /home/someone/net.",
+        about="The weights of net.",
     )
     assert "has not been tested. Its validation quadratic kappa is 0.712" in card
     assert "held out" not in card
-    assert "someone" not in card
+    assert "The weights of net." in card

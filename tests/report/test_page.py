@@ -61,7 +61,7 @@ def test_every_report_is_self_contained_private_and_well_formed(report_of, case)
 def test_the_papers_table_holds_single_models_placed_among_the_rows_shown(report_of, study_of):
     lines = Page(report_of("plain")).csv("kappas-resnet18-grade.csv")
     assert sum(line["decoder"] in ("argmax", "l1", "dot") for line in lines) == 10
-    results = study_of("plain").results.query("scope == 'single' and target == 'grade'")
+    results = study_of("plain").table("results").query("scope == 'single' and target == 'grade'")
     results = results.set_index(["method", "decoder", "metric"])
     for metric in ("kappa", "kappa-linear", "kappa-quadratic"):
         printed = [round(float(line[metric]), 3) for line in lines]

@@ -5,7 +5,7 @@ import pytest
 
 from stairwise._report import paragraph
 from stairwise._report.selection import Findings, places
-from stairwise._report.terms import Score, backbone_labels, with_interval
+from stairwise._report.terms import Score, with_interval
 from stairwise._report.wording import cautions, opening
 from stairwise._settings import Settings
 
@@ -24,7 +24,7 @@ def with_differences(study, low, high):
 @pytest.mark.parametrize("name", ["plain", "many", "nested"])
 def test_the_headline_quotes_the_row_marked_recommended(study_of, name):
     study = study_of(name)
-    marked = study.results.query("recommended and target == '(mean)'").set_index("metric")
+    marked = study.table("results").query("recommended and target == '(mean)'").set_index("metric")
     score = marked.loc[study.settings.metric]
     text = " ".join(headline(study))
     assert f"{score['value']:.3f} (95% CI {score['low']:.3f} to {score['high']:.3f})" in text
@@ -48,9 +48,9 @@ def test_the_lead_is_judged_in_the_direction_of_the_metric(study_of, name, low, 
 
 
 def test_a_kappa_whose_interval_holds_zero_is_not_passed_off_as_agreement(study_of):
-    study = copy.copy(study_of("one training"))
+    study = copy.deepcopy(study_of("one training"))
     assert "beyond chance" not in headline(study)[1]
-    study.results = study.results.assign(low=-0.01)
+    study.table("results")["low"] = -0.01
     assert "does not show agreement beyond chance" in headline(study)[1]
 
 
@@ -59,7 +59,7 @@ def test_the_price_of_a_decoder_is_given_against_the_median(study_of):
     study.summary.decoder = "max-kappa"
     for decoder, values in (("max-kappa", (0.75, 0.5, 0.6)), ("median", (0.7, 0.54, 0.55))):
         for metric, value in zip(("kappa-quadratic", "accuracy", "mae"), values, strict=True):
-            results = study.results
+            results = study.table("results")
             results.loc[(results.decoder == decoder) & (results.metric == metric), "value"] = value
     assert headline(study)[-1].endswith(
         "raises quadratic kappa by 0.050, lowers accuracy by 4.0 points and raises MAE by 0.050."
@@ -90,12 +90,6 @@ def test_figures_are_printed_as_in_a_paper():
     assert with_interval(Score(-0.01, low=-0.1, high=0.2), "kappa") == "−0.010 (−0.100 to 0.200)"
     assert with_interval(Score(0.5), "recall:++") == "50.0%"
     assert with_interval(Score(), "kappa") == "undefined"
-
-
-def test_a_folder_is_named_by_its_last_part_and_a_hub_name_in_full():
-    names = ["google/vit", "/a/b/net", "../net", r"C:\Users\me\other", "resnet18.a1_in1k"]
-    labels = ["google/vit", "net", "net (3)", "other", "resnet18.a1_in1k"]
-    assert list(backbone_labels(names).values()) == labels
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,8 @@ from stairwise._data.dataset import read_dataset
 from stairwise._errors import StairwiseError
 from stairwise._methods import get_method
 from stairwise._settings import Settings
-from stairwise._study.evaluate import evaluate, recommend
+from stairwise._study.choice import recommend
+from stairwise._study.evaluate import evaluate
 from stairwise._study.predictions import Outputs, write_predictions
 
 KEY = ["backbone", "method", "decoder"]

@@ -10,7 +10,8 @@ from stairwise._backbones.image import ImageBackbone
 from stairwise._data.splits import Fold
 from stairwise._methods import Layout, get_method
 from stairwise._model.heads import StackedHeads
-from stairwise._model.network import Network, apply
+from stairwise._model.network import Network
+from stairwise._model.passes import apply
 from stairwise._settings import Settings
 from stairwise._study.jobs import NO_NECK
 from stairwise._train import finetune

@@ -36,7 +36,7 @@ def predict(
         out = Path(out).expanduser()
         check_destination(out)
         for read in (source, options.get("events")):
-            if isinstance(read, str | Path) and out.resolve() == Path(read).resolve():
+            if isinstance(read, str | Path) and out.resolve() == Path(read).expanduser().resolve():
                 raise StairwiseError(f"--out {out} is the input itself. Choose another file.")
     graded = _opened(model).predict(source, **options)
     if out is not None:

@@ -16,7 +16,7 @@ from stairwise._files import write_text
 from stairwise._report.card import model_card
 from stairwise._report.page import write_report
 from stairwise._settings import Settings
-from stairwise._study.saved import CARD, Study
+from stairwise._study.saved import CARD, Saved
 from stairwise._study.workspace import Workspace
 
 THUMBNAIL = (384, 384)
@@ -28,18 +28,18 @@ def report(folder: PathLike, *, gallery: int = 0) -> Path:
     `gallery` adds that many of the worst disagreements, with their patients' ids and images.
     That alone needs the study's data again.
     """
-    study = Study(Path(folder))
+    study = Saved(Path(folder))
     gallery = Settings.of(gallery=gallery).gallery
     return write_documents(study, _same_data(study) if gallery else None, gallery=gallery)
 
 
-def write_documents(study: Study, dataset: Dataset | None, *, gallery: int) -> Path:
+def write_documents(study: Saved, dataset: Dataset | None, *, gallery: int) -> Path:
     if (study.folder / "model").is_dir():
         write_text(study.folder / "model" / CARD, model_card(study))
     return write_report(study, gallery=_cases(study, dataset, gallery) if dataset else ())
 
 
-def _same_data(study: Study) -> Dataset:
+def _same_data(study: Saved) -> Dataset:
     plan = Workspace(study.folder).stored_plan()
     if study.sheet and plan:
         dataset = read_dataset(study.sheet, study.settings)
@@ -51,7 +51,7 @@ def _same_data(study: Study) -> Dataset:
     )
 
 
-def _cases(study: Study, dataset: Dataset, count: int) -> list[tuple[str, bytes | None]]:
+def _cases(study: Saved, dataset: Dataset, count: int) -> list[tuple[str, bytes | None]]:
     cases = []
     worst = study.table("disagreements").head(count)
     for row, target, truth, predicted in worst[["row", "target", "truth", "predicted"]].to_numpy():

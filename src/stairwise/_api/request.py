@@ -39,7 +39,7 @@ def read_request(
 ) -> Request:
     """Keywords win over the file, and None means "not given"."""
     given = {"sheet": sheet, "out": out} | options
-    merged = read_config(Path(config)) if config else {}
+    merged = read_config(Path(config).expanduser()) if config else {}
     merged |= {name: value for name, value in given.items() if value is not None}
     source, folder = merged.pop("sheet", None), merged.pop("out", None)
     if not isinstance(source, str | os.PathLike | pd.DataFrame):

@@ -16,14 +16,20 @@ from stairwise._data.sheet import Sheet, read_sheet
 from stairwise._data.writing import check_destination, write_sheet
 from stairwise._errors import Problems, StairwiseError
 from stairwise._metrics.agreement import shared_scale
-from stairwise._metrics.grades import Draws, grade_metrics, mean_over_targets, with_level_names
+from stairwise._metrics.grades import (
+    MEAN,
+    Draws,
+    grade_metrics,
+    mean_over_targets,
+    with_level_names,
+)
 from stairwise._metrics.resampling import FEW_GROUPS, Resamples, percentile_interval
 from stairwise._scale import Scale
 from stairwise._settings import ScoreOptions
 
 logger = logging.getLogger("stairwise")
 
-EVERYONE, UNNAMED, MEAN = "(all)", "(empty)", "(mean)"
+EVERYONE, UNNAMED = "(all)", "(empty)"
 MOST_SUBGROUPS = 1000
 Pair = tuple[str, str]
 
@@ -62,13 +68,13 @@ def score(
         levels=levels,
         group=group,
         by=by,
-        out=out,
+        out=out and Path(out).expanduser(),
         resamples=resamples,
         seed=seed,
         worksheet=worksheet,
         encoding=encoding,
     )
-    source = sheet if isinstance(sheet, pd.DataFrame) else Path(sheet)
+    source = sheet if isinstance(sheet, pd.DataFrame) else Path(sheet).expanduser()
     if options.out:
         check_destination(options.out)
         if isinstance(source, Path) and options.out.resolve() == source.resolve():

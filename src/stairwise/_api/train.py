@@ -50,7 +50,7 @@ def run_request(request: Request, *, caveats: Sequence[str] = ()) -> Study:
     with workspace.locked():
         run_study(plan, request.sheet if isinstance(request.sheet, Path) else None)
         study = Study(request.folder)
-        write_documents(study, plan.dataset, gallery=request.settings.gallery)
+        write_documents(study._saved, plan.dataset, gallery=request.settings.gallery)
     return study
 
 
@@ -108,11 +108,10 @@ def _fit(plan: Plan) -> None:
     from stairwise._report.card import untested_card
     from stairwise._study.choice import recommend
     from stairwise._study.collect import assemble
-    from stairwise._study.run import input_notes, resume, train
+    from stairwise._study.run import resume, train
 
     plan = resume(plan, "fit")
-    notes = input_notes(plan)
-    runs, _, _ = train(plan)
+    runs, _, _, notes = train(plan)
     dataset, out = plan.dataset, plan.workspace.out
     choice = recommend(runs, dataset, 0)
     log.info("Validation %s: %.3f (optimistic).", plan.settings.metric, choice.validation)
@@ -124,7 +123,7 @@ def _fit(plan: Plan) -> None:
         decoder=choice.decoder,
         validation=choice.validation,
         folds=len(dataset.partitions[0].folds),
-        about=plan.backbone(choice.backbone, 0).config["about"],
+        about=plan.final_backbone(choice.backbone).config["about"],
         warnings=[*dataset.warnings, *notes],
     )
     write_text(out / CARD, card)

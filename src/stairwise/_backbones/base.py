@@ -84,6 +84,9 @@ class Backbone(nn.Module, ABC):
     recipe: Recipe
     neck: NeckShape | None
     width: int
+    # What the reader of new inputs must know.
+    image_side: int = 0
+    numeric_columns: tuple[str, ...] = ()
 
     @classmethod
     @abstractmethod

@@ -72,6 +72,7 @@ class ColumnEncoder(nn.Module):
         super().__init__()
         self.numbers: list[dict[str, Any]] = description["numbers"]
         self.categories: list[dict[str, Any]] = description["categories"]
+        self.numeric_columns = tuple(column["name"] for column in self.numbers)
         numbers = list(enumerate(self.numbers))
         ramps = [(at, *ends) for at, column in numbers for ends in pairwise(column["knots"])]
         values = [

@@ -33,7 +33,7 @@ class ImageBackbone(Backbone):
 
     def __init__(self, trunk: trunks.Trunk, config: dict[str, Any]) -> None:
         super().__init__()
-        self.trunk, self.config = trunk, config
+        self.trunk, self.config, self.image_side = trunk, config, config["side"]
         self.neck = NECK if config["frozen"] else None
         self.augmentation = Augmentation(**config["augmentation"])
         own = trunk.description["library"] == "own"
@@ -106,7 +106,7 @@ class ImageBackbone(Backbone):
 
     def prepare(self, inputs: Inputs, cache: Path | None) -> Source:
         images = cast(ImageInputs, inputs)
-        pixels = images.pixels(self.config["side"], cache)
+        pixels = images.pixels(self.image_side, cache)
 
         def take(rows: np.ndarray) -> Batch:
             return (torch.from_numpy(pixels.take(rows, self.config["channels"])),)

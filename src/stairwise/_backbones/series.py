@@ -37,6 +37,7 @@ class SeriesBackbone(Backbone):
         self.config = config
         self.recipe, self.neck, self.width = RECIPE, None, config["hidden"]
         self.static = ColumnEncoder(config["static"])
+        self.numeric_columns = self.static.numeric_columns
         self.recurrent = GRUD(len(config["variables"]), self.width, dropout=DROPOUT)
         self.dense = nn.Sequential(
             nn.Dropout(DROPOUT),

@@ -34,7 +34,7 @@ class TableBackbone(Backbone):
         super().__init__()
         self.config = config
         self.encoder = ColumnEncoder(config)
-        self.width = self.encoder.width
+        self.width, self.numeric_columns = self.encoder.width, self.encoder.numeric_columns
         self.neck = NECKS[config["name"]]
         self.recipe = Recipe(
             epochs=150,

@@ -12,16 +12,16 @@ if TYPE_CHECKING:
     from stairwise._api.check import Checked
     from stairwise._study.saved import Study
 
-KAPPAS = ("kappa", "kappa-linear", "kappa-quadratic")
-
 
 def print_ranking(study: Study) -> None:
+    from stairwise._metrics import KAPPAS
     from stairwise._report.selection import Findings
     from stairwise._report.wording import opening
 
-    found, metric = Findings(study), study.settings.metric
+    found = Findings(study._saved)
+    metric = found.metric
     metrics = list(dict.fromkeys([*KAPPAS, "mae", metric]))
-    first = 0 if len(study.settings.backbone) > 1 else 1
+    first = 0 if len(found.backbones) > 1 else 1
     rows = [
         [
             "*" if row == found.recommended else "",

@@ -48,6 +48,10 @@ class Dataset:
     warnings: list[str]
     skipped: dict[int, str]
 
+    @property
+    def num_levels(self) -> tuple[int, ...]:
+        return tuple(map(len, self.scales.values()))
+
     @cached_property
     def fingerprint(self) -> dict[str, str]:
         """Hashes by which a resumed study tells which part of its data has changed."""

@@ -9,13 +9,14 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from stairwise._decoders.rules import RULES
 from stairwise._errors import StairwiseError
+from stairwise._metrics import KAPPAS
 
-PAPER = ("argmax", "l1", "dot")
-RULES = ("median", "mode", "mean")
-MAX_KAPPA = {"max-kappa": None, "max-kappa-linear": "linear", "max-kappa-quadratic": "quadratic"}
+PAPER_DECODERS = ("argmax", "l1", "dot")
+MAX_KAPPA = {f"max-{metric}": weighting for metric, weighting in KAPPAS.items()}
 # The simplest come first: that is the order in which ties are settled.
-BUILT_IN = (*PAPER, *RULES, "cost", *MAX_KAPPA, "cut-points")
+BUILT_IN = (*PAPER_DECODERS, *RULES, "cost", *MAX_KAPPA, "cut-points")
 
 
 class Decodable(Protocol):
@@ -80,7 +81,7 @@ def register_decoder(
 
 def decoder_names(method: Decodable, *, costs: bool = False) -> tuple[str, ...]:
     """The decoders that a study tries with a method, the simplest first."""
-    built_in = [name for name in BUILT_IN if name not in PAPER and (costs or name != "cost")]
+    built_in = [name for name in BUILT_IN[len(PAPER_DECODERS) :] if costs or name != "cost"]
     own = [
         name
         for name, decoder in REGISTERED.items()

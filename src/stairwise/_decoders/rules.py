@@ -20,3 +20,6 @@ def mean(ops: Ops, probabilities: Array) -> Array:
     ranks = ops.arange(probabilities.shape[-1], probabilities)
     expected = ops.sum(probabilities * ranks)
     return ops.count(expected[..., None] > ranks[:-1] + 0.5)
+
+
+RULES = {"median": median, "mode": mode, "mean": mean}

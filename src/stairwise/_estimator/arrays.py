@@ -26,7 +26,7 @@ def read_x(estimator: Any, x: Any, *, reset: bool) -> TableInputs:
         )
         frame = pd.DataFrame(array)
     names = getattr(estimator, "feature_names_in_", [f"x{at}" for at in range(frame.shape[1])])
-    categories = set() if reset else {c["name"] for c in estimator.backbone_.config["categories"]}
+    categories = set() if reset else {c["name"] for c in estimator._backbone.config["categories"]}
     columns = {
         str(name): _column(str(name), values, was_category=name in categories)
         for name, (_, values) in zip(names, frame.items(), strict=True)

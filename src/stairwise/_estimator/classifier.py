@@ -20,7 +20,7 @@ from stairwise._errors import StairwiseError, TrainingError, unknown
 from stairwise._estimator.arrays import read_x, read_y
 from stairwise._methods import Layout, Method, get_method
 from stairwise._model.decision import Decision
-from stairwise._model.network import choose_device
+from stairwise._model.passes import choose_device
 from stairwise._settings import Settings
 from stairwise._train.frozen import ROWS_AT_ONCE, train_heads
 
@@ -143,12 +143,12 @@ class OrdinalClassifier(ClassifierMixin, BaseEstimator):
             raise TrainingError(f"The training failed: {trained.failure}")
 
         # In float64 a row's result does not depend on the rows that share its batch.
-        self.backbone_, self.heads_ = backbone.double(), trained.heads.cpu().double()
+        self._backbone, self._heads = backbone.double(), trained.heads.cpu().double()
         outputs = self._outputs(features.double())
         held_out = np.empty(outputs.shape[1:])
         for fold, own in zip(folds, outputs, strict=True):
             held_out[fold.val] = own[fold.val]
-        self.decision_ = Decision.fit(
+        self._decision = Decision.fit(
             method,
             len(levels),
             held_out,
@@ -165,28 +165,28 @@ class OrdinalClassifier(ClassifierMixin, BaseEstimator):
     def predict(self, X: Any) -> np.ndarray:
         """The level of each row. `decoder` may be changed after fitting."""
         outputs = self._read(X)
-        return self.levels_[self.decision_.decode(outputs, self.decoder)]
+        return self.levels_[self._decision.decode(outputs, self.decoder)]
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Calibrated probabilities, with one column per entry of `classes_`."""
         outputs = self._read(X)
-        return self.decision_.probabilities(outputs)[:, np.argsort(self.levels_)]
+        return self._decision.probabilities(outputs)[:, np.argsort(self.levels_)]
 
     def predict_interval(self, X: Any) -> np.ndarray:
         """The lowest and highest plausible level of each row, shaped (rows, 2)."""
         outputs = self._read(X)
-        predicted = self.decision_.decode(outputs, self.decoder)
-        bounds = self.decision_.interval(self.decision_.probabilities(outputs), predicted)
+        predicted = self._decision.decode(outputs, self.decoder)
+        bounds = self._decision.interval(self._decision.probabilities(outputs), predicted)
         return self.levels_[np.stack(bounds, axis=1)]
 
     def _read(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "classes_")
-        numbers, categories, _ = self.backbone_.encoder.read(read_x(self, X, reset=False))
-        return self._outputs(self.backbone_(numbers.double(), categories))
+        numbers, categories, _ = self._backbone.encoder.read(read_x(self, X, reset=False))
+        return self._outputs(self._backbone(numbers.double(), categories))
 
     @torch.no_grad()
     def _outputs(self, features: torch.Tensor) -> np.ndarray:
-        parts = [self.heads_(part.double()) for part in features.split(ROWS_AT_ONCE)]
+        parts = [self._heads(part.double()) for part in features.split(ROWS_AT_ONCE)]
         return torch.cat(parts, dim=1).numpy()
 
     def _neck(self, default: NeckShape) -> NeckShape:

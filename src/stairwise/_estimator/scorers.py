@@ -24,7 +24,7 @@ def kappa_scorer(levels: Any, *, weights: Any = None) -> Callable[..., float]:
     >>> scorer(DummyClassifier().fit(rows, grades), rows, grades)
     0.0
     """
-    scale = Scale(tuple(levels.split(",") if isinstance(levels, str) else levels))
+    scale = Scale.of(levels)
     # A search turns an error in a scorer into NaN scores, so mistakes must surface here.
     disagreement(len(scale), weights)
     return make_scorer(kappa, levels=scale.levels, weights=weights)

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from stairwise._errors import StairwiseError, unknown
+from stairwise._errors import StairwiseError
 from stairwise._export.graph import Grader, input_recipe, trial_inputs
 from stairwise._files import atomic
-from stairwise._model.model import Model, Parts
+from stairwise._model.parts import Parts
 from stairwise._progress import muted
 
 FORMAT = 1
@@ -22,10 +22,7 @@ TOLERANCE = 1e-3
 
 
 def write_onnx(parts: Parts, path: Path, decoder: str | None) -> None:
-    model = Model(parts)
-    decoder = decoder or model.decoder
-    if decoder not in model.decoders:
-        raise unknown("decoder in this model called", decoder, model.decoders)
+    decoder = parts.choose_decoder(decoder)
     example = trial_inputs(parts, 3)
     grader = Grader(parts, decoder).cpu().eval()
     if sum(tensor.nbytes for tensor in grader.state_dict().values()) > LARGEST_FILE:
@@ -61,9 +58,9 @@ def write_onnx(parts: Parts, path: Path, decoder: str | None) -> None:
     _strip_provenance(proto.graph)
     facts = {
         "format": FORMAT,
-        "method": model.method,
+        "method": parts.layout.method.spec,
         "decoder": decoder,
-        "levels": model.levels,
+        "levels": parts.levels,
         "inputs": input_recipe(parts),
     }
     proto.metadata_props.add(key="stairwise", value=json.dumps(facts))
@@ -89,7 +86,7 @@ def _verify(path: Path, parts: Parts, decoder: str) -> None:
         found = session.run(None, {name: value.numpy() for name, value in inputs.items()})
         with torch.no_grad():
             outputs = torch.cat([network(*inputs.values()) for network in parts.networks]).numpy()
-        pieces = parts.networks[0].heads.layout.split(outputs)
+        pieces = parts.layout.split(outputs)
         for target, piece, p, ranks in zip(
             parts.scales, pieces, found[::2], found[1::2], strict=True
         ):

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from stairwise._errors import StairwiseError
-from stairwise._model.model import Parts
+from stairwise._model.parts import Parts
 from stairwise.torch._ops import TORCH
 
 REFUSALS = {
@@ -23,7 +23,7 @@ class Grader(nn.Module):
     def __init__(self, parts: Parts, decoder: str) -> None:
         super().__init__()
         self.networks = nn.ModuleList(parts.networks)
-        self.layout = parts.networks[0].heads.layout
+        self.layout = parts.layout
         self.decisions, self.decoder = list(parts.decisions.values()), decoder
 
     def forward(self, *batch: Tensor) -> list[Tensor]:
@@ -38,7 +38,7 @@ class Grader(nn.Module):
 
 def trial_inputs(parts: Parts, rows: int) -> dict[str, Tensor]:
     """Seeded inputs, by their names in the file, that span what the model may be given."""
-    kind, config = parts.inputs.kind, parts.networks[0].backbone.config
+    kind, config = parts.inputs.kind, parts.backbone.config
     generator = torch.Generator().manual_seed(rows)
     if kind == "image":
         coarse = torch.rand(rows, config["channels"], 6, 6, generator=generator)
@@ -60,7 +60,7 @@ def trial_inputs(parts: Parts, rows: int) -> dict[str, Tensor]:
 
 def input_recipe(parts: Parts) -> dict[str, Any]:
     """How to make the file's inputs without stairwise."""
-    config = parts.networks[0].backbone.config
+    config = parts.backbone.config
     if parts.inputs.kind == "image":
         return {
             "channels": config["channels"],

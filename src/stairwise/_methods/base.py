@@ -9,12 +9,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from stairwise._decoders import rules
+from stairwise._decoders.registry import PAPER_DECODERS
+from stairwise._decoders.rules import RULES
 from stairwise._errors import StairwiseError, unknown
 from stairwise._ops import Array, Ops
-
-PAPER_DECODERS = ("argmax", "l1", "dot")
-PROBABILITY_DECODERS = ("median", "mode", "mean")
 
 
 @dataclass(frozen=True)
@@ -116,7 +114,7 @@ class Method(ABC):
 
     def check_decoder(self, decoder: str) -> None:
         """Refuse, with the reason, a decoder that cannot read this method's outputs."""
-        suitable = (*self.paper_decoders, *PROBABILITY_DECODERS)
+        suitable = (*self.paper_decoders, *RULES)
         if decoder in suitable:
             return
         if decoder not in PAPER_DECODERS:
@@ -130,8 +128,7 @@ class Method(ABC):
         return "it compares outputs with an encoding's target vectors, and this is no encoding"
 
     def _decode(self, ops: Ops, outputs: Array, num_levels: int, decoder: str) -> Array:
-        rule = {"median": rules.median, "mode": rules.mode, "mean": rules.mean}[decoder]
-        return rule(ops, self.probabilities(ops, outputs, num_levels))
+        return RULES[decoder](ops, self.probabilities(ops, outputs, num_levels))
 
     def _label_sizes(self, ops: Ops, ranks: Array, like: Array, num_levels: int) -> Array | None:
         """What each label adds to the divisor of the batch's loss, where that is not one."""

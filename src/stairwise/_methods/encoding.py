@@ -9,8 +9,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from stairwise._decoders.registry import PAPER_DECODERS
 from stairwise._errors import StairwiseError
-from stairwise._methods.base import PAPER_DECODERS, Method
+from stairwise._methods.base import Method
 from stairwise._ops import Array, Ops
 
 # An output that equals a target vector makes a typical neighbouring level this much less likely,

@@ -55,7 +55,7 @@ def kappa(truth: Any, predicted: Any, *, levels: Any = None, weights: Any = None
 
 def _scale(truth: Any, predicted: Any, levels: Any) -> Scale:
     if levels is not None:
-        return Scale(tuple(levels.split(",") if isinstance(levels, str) else levels))
+        return Scale.of(levels)
     for labels in (truth, predicted):
         if getattr(getattr(labels, "dtype", None), "ordered", False):
             return Scale.infer(labels)

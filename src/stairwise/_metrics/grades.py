@@ -13,6 +13,7 @@ from stairwise._metrics.resampling import Resamples, mean_of_defined
 from stairwise._metrics.weights import KAPPAS, disagreement, kappa_of_sums, quotient
 
 Draws = dict[str, np.ndarray]
+MEAN = "(mean)"  # The target under which `mean_over_targets` is listed.
 
 
 def grade_metrics(

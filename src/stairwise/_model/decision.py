@@ -10,9 +10,10 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from stairwise._calibration import conformal
 from stairwise._calibration.scaling import Scaling
-from stairwise._decoders import cut_points, rules
+from stairwise._decoders import cut_points
 from stairwise._decoders.max_kappa import fit_ratio, least_cost
-from stairwise._decoders.registry import MAX_KAPPA, PAPER, REGISTERED, RULES, decoder_names
+from stairwise._decoders.registry import MAX_KAPPA, PAPER_DECODERS, REGISTERED, decoder_names
+from stairwise._decoders.rules import RULES
 from stairwise._errors import StairwiseError, unknown
 from stairwise._methods import Method
 from stairwise._metrics.grades import grade_metrics
@@ -118,11 +119,11 @@ class Decision:
     def decide(self, outputs: Any, probabilities: Any, decoder: str, ops: Ops = NUMPY) -> Any:
         """As `decode`, from one model's outputs (rows, width) and its calibrated probabilities."""
         fitted, k = self.fitted, self.num_levels
-        if decoder in PAPER:
+        if decoder in PAPER_DECODERS:
             return self.method.decode(ops, outputs, k, decoder)
         self._require(decoder)
         if decoder in RULES:
-            return getattr(rules, decoder)(ops, probabilities)
+            return RULES[decoder](ops, probabilities)
         if decoder in MAX_KAPPA:
             offset = fitted.ratios[decoder] * np.array(fitted.prior)
             return least_cost(ops, probabilities, disagreement(k, MAX_KAPPA[decoder]), offset)

@@ -19,8 +19,8 @@ from stairwise._files import atomic, write_text
 from stairwise._methods import Layout, method_from_json, method_to_json
 from stairwise._model.decision import Decision
 from stairwise._model.heads import StackedHeads
-from stairwise._model.model import Parts
 from stairwise._model.network import Network
+from stairwise._model.parts import Parts
 from stairwise._model.reducer import Reducer
 from stairwise._model.tensors import serialise
 from stairwise._scale import Scale
@@ -55,8 +55,7 @@ class _Manifest(BaseModel):
 
 def save_model(parts: Parts, folder: Path, *, trained_with: dict[str, Any]) -> None:
     """Write the manifest last: a folder that has one is whole."""
-    first = parts.networks[0]
-    layout = first.heads.layout
+    first, layout = parts.networks[0], parts.layout
     weights = serialise(nn.ModuleList(parts.networks).state_dict())
     manifest = _Manifest(
         format=FORMAT,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import os
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,26 +16,14 @@ from stairwise._data.folders import is_image_name
 from stairwise._data.inputs import Inputs
 from stairwise._data.sheet import read_sheet
 from stairwise._data.tables import find_words
-from stairwise._errors import Problems, StairwiseError, unknown
-from stairwise._model.decision import Decision
-from stairwise._model.network import Network, apply, choose_device
-from stairwise._scale import Scale
+from stairwise._errors import Problems, StairwiseError
+from stairwise._model.parts import Parts
+from stairwise._model.passes import apply, choose_device
 from stairwise._settings import InputOptions
 
 log = logging.getLogger("stairwise")
 
 ERROR_COLUMN = "stairwise_error"
-
-
-@dataclass(frozen=True)
-class Parts:
-    """Everything in a model."""
-
-    inputs: InputOptions
-    networks: list[Network]
-    scales: dict[str, Scale]
-    decisions: dict[str, Decision]
-    decoder: str
 
 
 class Model:
@@ -48,11 +35,11 @@ class Model:
     @property
     def levels(self) -> dict[str, list[str]]:
         """Each target's scale, lowest level first."""
-        return {target: list(scale.levels) for target, scale in self._parts.scales.items()}
+        return self._parts.levels
 
     @property
     def method(self) -> str:
-        return self._parts.networks[0].heads.layout.method.spec
+        return self._parts.layout.method.spec
 
     @property
     def decoder(self) -> str:
@@ -62,8 +49,7 @@ class Model:
     @property
     def decoders(self) -> list[str]:
         """All decoders that were fitted with the model."""
-        first, *others = self._parts.decisions.values()
-        return [name for name in first.decoders if all(name in other.decoders for other in others)]
+        return self._parts.decoders
 
     def __repr__(self) -> str:
         return f"Model(method={self.method!r}, decoder={self.decoder!r}, levels={self.levels})"
@@ -83,9 +69,7 @@ class Model:
         graded, and a column `stairwise_error` gives the reasons. `options` say where the
         inputs are, if not as in training: `root`, `image`, `events` and the like.
         """
-        decoder = decoder or self.decoder
-        if decoder not in self.decoders:
-            raise unknown("decoder in this model called", decoder, self.decoders)
+        decoder = self._parts.choose_decoder(decoder)
         inputs = self._input_options(source, options)
         named = [name for name in (inputs.image, inputs.text, inputs.id) if name]
         sheet = read_sheet(source, [*named, *inputs.features], inputs)
@@ -98,12 +82,11 @@ class Model:
                     f"{sheet.name} has a column {name!r} already. Rename or remove it."
                 )
 
-        problems = Problems()
-        config = self._parts.networks[0].backbone.config
+        problems, backbone = Problems(), self._parts.backbone
         # With no cache, grading leaves no patient's pixels behind.
-        found = read_inputs(sheet, inputs, problems, side=config.get("side", 0), cache=None)
-        for column in config.get("static", config).get("numbers", ()):
-            find_words(sheet, column["name"], inputs, problems)
+        found = read_inputs(sheet, inputs, problems, side=backbone.image_side, cache=None)
+        for column in backbone.numeric_columns:
+            find_words(sheet, column, inputs, problems)
         reasons = problems.drop_rows()
         problems.raise_any()
         good = np.setdiff1d(np.arange(len(frame)), list(reasons))
@@ -141,8 +124,8 @@ class Model:
         """Raw outputs as (trainings, rows, width)."""
         networks, chosen = self._parts.networks, choose_device(device)
         if not len(inputs):
-            return np.zeros((1, 0, networks[0].heads.layout.width), dtype=np.float32)
-        source = networks[0].backbone.prepare(inputs, None)
+            return np.zeros((1, 0, self._parts.layout.width), dtype=np.float32)
+        source = self._parts.backbone.prepare(inputs, None)
         for note in source.notes:
             log.warning("%s", note)
         rows = np.arange(source.rows)
@@ -152,7 +135,7 @@ class Model:
 
     def _columns(self, outputs: np.ndarray, decoder: str) -> dict[str, np.ndarray]:
         columns = {}
-        pieces = self._parts.networks[0].heads.layout.split(outputs)
+        pieces = self._parts.layout.split(outputs)
         for (target, scale), piece in zip(self._parts.scales.items(), pieces, strict=True):
             decision, names = self._parts.decisions[target], np.array(scale.levels, dtype=object)
             probabilities, predicted = (

@@ -13,14 +13,12 @@ from stairwise._report.paragraph import (
     NOT_THE_PAPERS_WEIGHTS,
     grouping_sentence,
     methods_section,
-    pretrained,
     split_sentence,
 )
-from stairwise._report.selection import Findings, Row, scales
+from stairwise._report.selection import Findings, scales
 from stairwise._report.table import Table
 from stairwise._report.terms import (
     NOT_A_DEVICE,
-    backbone_labels,
     counted,
     listed,
     number,
@@ -30,12 +28,13 @@ from stairwise._report.terms import (
 )
 from stairwise._report.wording import cautions, opening
 from stairwise._settings import Settings
+from stairwise._study.tables import Row
 
 if TYPE_CHECKING:
-    from stairwise._study.saved import Study
+    from stairwise._study.saved import Saved
 
 
-def model_card(study: Study) -> str:
+def model_card(study: Saved) -> str:
     """The card, in Markdown, of a study's recommended model."""
     found = Findings(study)
     scores = [tables.overall(found)]
@@ -78,7 +77,7 @@ def untested_card(
         f"The data were {counted(rows, row_noun(settings))}.",
         split_sentence(settings, folds, tested=False),
         grouping_sentence(settings),
-        about.replace(backbone, backbone_labels([backbone])[backbone]),
+        about,
     ]
     return _card(
         settings,
@@ -102,7 +101,7 @@ def _card(
     noun = row_noun(settings)
     facts = [
         f"Input: {noun}s",
-        f"Backbone: {backbone_labels([row.backbone])[row.backbone]}",
+        f"Backbone: {row.backbone}",
         f"Method: {row.method}",
         f"Decoder: {row.decoder}",
         *(
@@ -121,7 +120,7 @@ def _card(
     ]
     if row.decoder.startswith("max-kappa") or row.decoder == "cut-points":
         limits.append("Its decoder was fitted to how common each level was in these data.")
-    if pretrained(settings):
+    if settings.pretrained:
         limits.append(f"{NOT_THE_PAPERS_WEIGHTS} They keep their own licence.")
     blocks = [
         f"# Model card: {_escape(listed(settings.target))}",

@@ -11,7 +11,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from stairwise._methods.base import PAPER_DECODERS
+from stairwise._decoders.registry import PAPER_DECODERS
 from stairwise._metrics import KAPPAS, LOWER_IS_BETTER
 from stairwise._report.drawing import (
     ACCENT,
@@ -27,9 +27,10 @@ from stairwise._report.drawing import (
     short,
     text_inches,
 )
-from stairwise._report.selection import Findings, Row, places
+from stairwise._report.selection import Findings, places
 from stairwise._report.tables import averaged, ensembled, subject
 from stairwise._report.terms import Score, capital, term, with_interval
+from stairwise._study.tables import Row
 
 MOST_FOREST_ROWS = 40
 LINE = 0.205  # inches from one row to the next
@@ -100,20 +101,20 @@ def _whiskers(axes: Axes, scores: Sequence[Score], colours: Sequence[str], metri
 
 
 def across_weightings(found: Findings, backbone: str) -> Drawing:
-    rows, label = found.compared(backbone), found.backbones[backbone]
+    rows = found.compared(backbone)
     columns = {capital(term(metric).name): _places(found, rows, metric) for metric in KAPPAS}
     return finish(
         _changes_of_place(found, columns),
-        f"places-{label}",
-        f"How the places in the table for {label} change with the weighting of kappa. A colour is "
-        "a method. Dashed lines are the framework paper's own decoders.",
+        f"places-{backbone}",
+        f"How the places in the table for {backbone} change with the weighting of kappa. A colour "
+        "is a method. Dashed lines are the framework paper's own decoders.",
     )
 
 
 def across_backbones(found: Findings) -> Drawing:
     columns = {
-        label: _places(found, found.compared(backbone), found.metric)
-        for backbone, label in found.backbones.items()
+        backbone: _places(found, found.compared(backbone), found.metric)
+        for backbone in found.backbones
     }
     return finish(
         _changes_of_place(found, columns),
@@ -199,12 +200,11 @@ def learning_curves(found: Findings, backbone: str) -> Drawing | None:
         axes.yaxis.set_major_locator(MaxNLocator(3))
         if index + across >= len(methods):
             axes.set_xlabel("Epoch")
-    label = found.backbones[backbone]
     return finish(
         figure,
-        f"learning-curves-{label}",
-        f"Loss by epoch on {label}: grey on training rows, blue on validation rows, with a pair "
-        f"of lines per fold{' of the final refit' * found.nested}"
+        f"learning-curves-{backbone}",
+        f"Loss by epoch on {backbone}: grey on training rows, blue on validation rows, with a "
+        f"pair of lines per fold{' of the final refit' * found.nested}"
         f"{' (first seed)' * (found.settings.repeats > 1)}. Each method has a loss of its own, so "
         "heights do not compare between panels.",
     )

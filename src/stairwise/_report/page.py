@@ -17,10 +17,10 @@ from stairwise._report.drawing import styled
 from stairwise._report.selection import Findings
 
 if TYPE_CHECKING:
-    from stairwise._study.saved import Study
+    from stairwise._study.saved import Saved
 
 
-def write_report(study: Study, *, gallery: Sequence[tuple[str, bytes | None]] = ()) -> Path:
+def write_report(study: Saved, *, gallery: Sequence[tuple[str, bytes | None]] = ()) -> Path:
     """Draw the study's report from its saved results.
 
     `gallery` holds a caption and perhaps a PNG for each case to show. Without it the page

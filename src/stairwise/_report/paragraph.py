@@ -54,10 +54,6 @@ def grouping_sentence(settings: Settings) -> str:
     return f"No grouping was given, so each {row_noun(settings)} was taken to be independent."
 
 
-def pretrained(settings: Settings) -> bool:
-    return settings.kind in ("image", "text")
-
-
 def _data(found: Findings) -> list[str]:
     settings, summary = found.settings, found.summary
     sharing: dict[tuple[str, ...], list[str]] = {}
@@ -91,10 +87,7 @@ def _training(found: Findings) -> list[str]:
         f"{counted(len(methods), 'method')} ({', '.join(methods)}){alike}, "
         f"{counted(summary.trainings, 'training')} in all "
         f"({seeds if settings.repeats > 1 else f'seed {settings.seed}'}).",
-        *(
-            f"Backbone {label}: {summary.backbones[name].replace(name, label)}"
-            for name, label in found.backbones.items()
-        ),
+        *(f"Backbone {name}: {summary.backbones[name]}" for name in found.backbones),
         _inputs(settings),
         _recipe(found),
         "Levels were weighed equally in the loss." if settings.class_weight else "",
@@ -104,7 +97,7 @@ def _training(found: Findings) -> list[str]:
 def _inputs(settings: Settings) -> str:
     if settings.kind == "series" and settings.horizon:
         return f"Events after time {settings.horizon:g} were left out."
-    if not pretrained(settings):
+    if not settings.pretrained:
         return ""
     if settings.mode != "finetune":
         pixels = f", on images of {settings.size} pixels a side" * (settings.kind == "image")
@@ -132,7 +125,7 @@ def _recipe(found: Findings) -> str:
     if settings.optimizer:
         parts.append(OPTIMIZERS[settings.optimizer])
     if len(set(rates.values())) > 1:
-        each = ", ".join(f"{rate:g} for {found.backbones[name]}" for name, rate in rates.items())
+        each = ", ".join(f"{rate:g} for {name}" for name, rate in rates.items())
         parts.append(f"learning rates of {each}")
     elif rate := next(iter(rates.values())):
         parts.append(f"a learning rate of {rate:g}")

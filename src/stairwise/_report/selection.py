@@ -4,28 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from stairwise._data.dataset import MISSING_LEVEL
-from stairwise._methods.base import PAPER_DECODERS
+from stairwise._decoders.registry import PAPER_DECODERS
 from stairwise._metrics import LOWER_IS_BETTER
-from stairwise._report.terms import Score, backbone_labels
-from stairwise._study import evaluate
-from stairwise._study.tables import KEY
+from stairwise._metrics.grades import MEAN
+from stairwise._report.terms import Score
+from stairwise._study.tables import KEY, SELECTED, Row
 
 if TYPE_CHECKING:
-    from stairwise._study.saved import Study
-
-
-class Row(NamedTuple):
-    backbone: str
-    method: str
-    decoder: str
-
-
-SELECTED = Row(evaluate.SELECTED, evaluate.SELECTED, evaluate.SELECTED)
+    from stairwise._study.saved import Saved
 
 
 class Findings:
@@ -35,13 +26,13 @@ class Findings:
     or under --test all the row of the whole procedure.
     """
 
-    def __init__(self, study: Study) -> None:
+    def __init__(self, study: Saved) -> None:
         self.study = study
         self.settings = study.settings
         self.summary = study.summary
         self.metric: str = study.settings.metric
         self.targets = study.settings.target
-        self.overall = evaluate.MEAN if len(self.targets) > 1 else self.targets[0]
+        self.overall = MEAN if len(self.targets) > 1 else self.targets[0]
         self.nested = study.settings.test == "all"
         self.is_ensemble = study.summary.folds * study.settings.repeats > 1
         self.saved = Row(study.summary.backbone, study.summary.method, study.summary.decoder)
@@ -49,7 +40,7 @@ class Findings:
         ordered = study.table("validation")
         self.validation = dict(zip(_rows(ordered), ordered["value"].tolist(), strict=True))
         self.combinations = [row for row in self.validation if row != SELECTED]
-        self.backbones = backbone_labels(row.backbone for row in self.combinations)
+        self.backbones = list(dict.fromkeys(row.backbone for row in self.combinations))
 
     @cached_property
     def rows(self) -> list[Row]:
@@ -83,7 +74,7 @@ class Findings:
 
     @cached_property
     def _scores(self) -> dict[tuple[str, ...], Score]:
-        results = self.study.results
+        results = self.study.table("results")
         keys = results[[*KEY, "scope", "target", "metric"]].to_numpy(object).tolist()
         figures = results[list(Score._fields)].to_numpy(float).tolist()
         return {tuple(key): Score(*values) for key, values in zip(keys, figures, strict=True)}
@@ -132,7 +123,7 @@ class Findings:
     def label(self, row: Row) -> str:
         if row == SELECTED:
             return row.method
-        backbone = [self.backbones[row.backbone]] if len(self.backbones) > 1 else []
+        backbone = [row.backbone] if len(self.backbones) > 1 else []
         return " / ".join([*backbone, row.method, row.decoder])
 
 

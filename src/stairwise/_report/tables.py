@@ -9,7 +9,7 @@ import pandas as pd
 
 from stairwise._data.dataset import MISSING_LEVEL
 from stairwise._metrics import KAPPAS, LOWER_IS_BETTER
-from stairwise._report.selection import SELECTED, Findings, Row, places
+from stairwise._report.selection import Findings, places
 from stairwise._report.table import Column, Table
 from stairwise._report.terms import (
     METRICS,
@@ -24,6 +24,7 @@ from stairwise._report.terms import (
     with_sd,
 )
 from stairwise._settings import Settings
+from stairwise._study.tables import Row
 
 NOTHING = "–"
 
@@ -127,13 +128,12 @@ def paper_table(found: Findings, backbone: str, target: str) -> Table:
                 "place",
             ),
         ]
-    label = found.backbones[backbone]
     figure = "Mean ± SD over the trainings" if spread else "One training each, so there is no SD"
     scope = averaged(found) if target == found.overall else ""
     return Table(
-        f"kappas-{label}-{target}",
-        f"Test scores of single models on {label}{scope or f', for {target}'}. {figure}. # is the "
-        "place among the rows shown; rows equal at three decimals share it.",
+        f"kappas-{backbone}-{target}",
+        f"Test scores of single models on {backbone}{scope or f', for {target}'}. {figure}. # is "
+        "the place among the rows shown; rows equal at three decimals share it.",
         columns,
         marked=[line for line, row in enumerate(rows) if row == found.saved],
     )
@@ -249,9 +249,8 @@ def _main_metrics(found: Findings) -> list[str]:
 
 
 def _keys(found: Findings, rows: Sequence[Row]) -> list[Column]:
-    labels = [found.backbones.get(row.backbone, SELECTED.backbone) for row in rows]
     return [
-        *([_names("Backbone", labels)] if len(found.backbones) > 1 else []),
+        *([_names("Backbone", [row.backbone for row in rows])] if len(found.backbones) > 1 else []),
         _names("Method", [row.method for row in rows]),
         _names("Decoder", [row.decoder for row in rows]),
     ]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from pathlib import PureWindowsPath
 from typing import NamedTuple
 
 from stairwise._settings import Settings
@@ -128,14 +127,3 @@ def group_noun(settings: Settings) -> str:
 def size(settings: Settings, rows: int, groups: int) -> str:
     text = counted(rows, row_noun(settings))
     return f"{text} from {counted(groups, group_noun(settings))}" if settings.group else text
-
-
-def backbone_labels(names: Iterable[str]) -> dict[str, str]:
-    """Names to print. Of a folder only the last part is kept, as its path may say too much."""
-    labels: dict[str, str] = {}
-    for name in dict.fromkeys(names):
-        path = PureWindowsPath(name)  # reads both kinds of slash
-        folder = path.anchor or name.startswith((".", "~")) or len(path.parts) > 2
-        label = (path.name or name) if folder else name
-        labels[name] = f"{label} ({len(labels) + 1})" if label in labels.values() else label
-    return labels

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 
-from stairwise._methods.base import PAPER_DECODERS
+from stairwise._decoders.registry import PAPER_DECODERS
 from stairwise._methods.registry import PAPER
 from stairwise._metrics import KAPPAS, LOWER_IS_BETTER
 from stairwise._report.selection import Findings
@@ -33,17 +33,14 @@ def cautions(found: Findings) -> list[str]:
         # The reason is left to the terminal, as an error's text may name a file.
         failed = dict.fromkeys(failure.partition(" failed")[0] for failure in summary.failures)
         notes.append(f"Left out of the comparison, because a training failed: {listed(failed)}.")
-    notes += summary.warnings
-    for name, label in found.backbones.items():
-        notes = [note.replace(name, label) for note in notes]
-    return list(dict.fromkeys(notes))
+    return list(dict.fromkeys([*notes, *summary.warnings]))
 
 
 def _which(found: Findings) -> str:
     backbone, method, decoder = found.saved
     text = (
         f"The recommended model uses the {method} method and the {decoder} decoder, on the "
-        f"{found.backbones[backbone]} backbone"
+        f"{backbone} backbone"
     )
     if found.nested:
         return f"{text}. It was refitted on all the data and is not itself tested."

@@ -10,13 +10,13 @@ from stairwise._data.dataset import Dataset
 from stairwise._data.splits import Partition
 from stairwise._decoders.registry import BUILT_IN
 from stairwise._errors import StairwiseError
-from stairwise._methods import Method
+from stairwise._methods import Layout, Method
 from stairwise._metrics import KAPPAS, LOWER_IS_BETTER
 from stairwise._metrics.resampling import mean_of_defined
 from stairwise._metrics.weights import cost_matrices
 from stairwise._model.decision import Decision
 from stairwise._progress import Advance, ignore
-from stairwise._study.predictions import Runs, layout_of
+from stairwise._study.predictions import Runs
 
 # What ranks the candidates when no target's validation rows can give a kappa.
 STAND_IN = "mae"
@@ -53,7 +53,7 @@ def rank_candidates(
 
     ranked: list[tuple[tuple[float, int], Choice]] = []
     for (backbone, method), by_outer in runs.items():
-        parts = layout_of(method, dataset).split(np.concatenate(by_outer[outer].val))
+        parts = Layout(method, dataset.num_levels).split(np.concatenate(by_outer[outer].val))
         decisions = tuple(
             Decision.fit(
                 method,

@@ -11,13 +11,13 @@ from safetensors import SafetensorError
 
 from stairwise._data.splits import Partition
 from stairwise._errors import StairwiseError
-from stairwise._methods import Method
+from stairwise._methods import Layout, Method
 from stairwise._model.heads import StackedHeads
-from stairwise._model.model import Parts
 from stairwise._model.network import Network
+from stairwise._model.parts import Parts
 from stairwise._model.tensors import read_note, read_tensors
+from stairwise._study.choice import Choice
 from stairwise._study.embed import read_reducer
-from stairwise._study.evaluate import Choice
 from stairwise._study.jobs import NO_NECK
 from stairwise._study.plan import Plan
 from stairwise._study.predictions import Outputs, Runs
@@ -46,7 +46,8 @@ def collect(plan: Plan) -> tuple[Runs, pd.DataFrame]:
 def assemble(plan: Plan, choice: Choice) -> Parts:
     """The chosen trainings of the last partition, which under `--test all` is the refit."""
     partition = plan.dataset.partitions[-1]
-    start, layout = plan.backbone(choice.backbone, partition.outer), plan.layout(choice.method)
+    start = plan.final_backbone(choice.backbone)
+    layout = Layout(choice.method, plan.dataset.num_levels)
     networks = []
     for path in _files(plan, choice.backbone, choice.method, partition):
         weights = read_tensors(path, "weights.")

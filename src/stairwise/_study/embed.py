@@ -12,7 +12,7 @@ from torch import Tensor
 from stairwise import _progress
 from stairwise._backbones.base import Backbone, Source
 from stairwise._data.cache import RowCache, cache_root
-from stairwise._model.network import apply
+from stairwise._model.passes import apply
 from stairwise._model.reducer import Reducer
 from stairwise._model.tensors import digest, read_tensors, write_tensors
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import copy
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
 
 from stairwise._backbones.base import Backbone, Source
-from stairwise._model.network import choose_device
+from stairwise._model.passes import choose_device
 from stairwise._study.embed import embedding_cache
 from stairwise._study.jobs import Job
 from stairwise._study.plan import Plan
@@ -22,17 +22,16 @@ TRIAL_FROM_ROWS = 5000
 HEAD_SECONDS = 4e-5
 
 
-def describe_work(plan: Plan, jobs: Sequence[Job]) -> str:
+def describe_work(plan: Plan, jobs: Sequence[Job], sources: Mapping[str, Source]) -> str:
     settings = plan.settings
     # A scheduler's workers may have devices that this machine lacks.
     device = choose_device("auto" if settings.scheduler else settings.device)
     seconds = disk = 0.0
-    for name in plan.names:
+    for name, source in sources.items():
         own = [job for job in jobs if job.start.name == name]
         if not own:
             continue
-        backbone = plan.backbone(name, own[0].partition.outer)
-        source = backbone.prepare(plan.dataset.inputs, settings.cache)
+        backbone = plan.final_backbone(name)
         weights = sum(tensor.nbytes for tensor in backbone.state_dict().values())
         trainings = sum(job.trainings for job in own)
         fold = own[0].partition.folds[0]

@@ -9,19 +9,14 @@ import numpy as np
 import pandas as pd
 
 from stairwise._data.dataset import Dataset
-from stairwise._metrics.grades import Draws, mean_over_targets, overall
+from stairwise._metrics.grades import MEAN, Draws, mean_over_targets, overall
 from stairwise._progress import task
 from stairwise._study import tables
 from stairwise._study.cautions import cautions
-from stairwise._study.choice import Choice, rank_candidates, recommend
+from stairwise._study.choice import Choice, rank_candidates
 from stairwise._study.predictions import Runs
 from stairwise._study.scoring import Examination
-from stairwise._study.tables import Row
-
-__all__ = ["MEAN", "SELECTED", "Choice", "Evaluation", "evaluate", "recommend"]
-
-MEAN = "(mean)"
-SELECTED = "(selected)"
+from stairwise._study.tables import SELECTED, Row
 
 
 @dataclass(frozen=True)
@@ -50,10 +45,9 @@ def evaluate(runs: Runs, dataset: Dataset) -> Evaluation:
             book.add([_row(choice) for choice in choices[0]], choices)
             advance(1)
     if len(outers) > 1:
-        procedure = (SELECTED, SELECTED, SELECTED)
-        book.add([procedure], winners)
+        book.add([SELECTED], winners)
         score = float(np.mean([candidates[0].validation for candidates in tested]))
-        validation = {procedure: score} | validation
+        validation = {SELECTED: score} | validation
 
     order, targets = list(validation), list(dataset.scales)
     best = {target: examination.grade(winners, column) for column, target in enumerate(targets)}
@@ -93,7 +87,7 @@ class _Book:
 
 
 def _row(choice: Choice) -> Row:
-    return choice.backbone, choice.method.spec, choice.decoder
+    return Row(choice.backbone, choice.method.spec, choice.decoder)
 
 
 def _of_run(candidates: Sequence[Choice], run: tuple) -> list[Choice]:

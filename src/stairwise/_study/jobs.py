@@ -18,7 +18,8 @@ from stairwise._data.splits import Partition
 from stairwise._errors import TrainingError
 from stairwise._methods import Layout
 from stairwise._model.heads import StackedHeads
-from stairwise._model.network import Network, apply, choose_device
+from stairwise._model.network import Network
+from stairwise._model.passes import apply, choose_device
 from stairwise._model.tensors import prefixed, read_note, read_tensors, write_tensors
 from stairwise._settings import Settings
 from stairwise._study.embed import embed, fitted_reducer, reduced

@@ -21,7 +21,7 @@ from stairwise._data.images import ImageInputs
 from stairwise._data.splits import Partition
 from stairwise._errors import StairwiseError
 from stairwise._methods import Layout, Method, method_to_json
-from stairwise._model.network import choose_device
+from stairwise._model.passes import choose_device
 from stairwise._model.tensors import digest, write_tensors
 from stairwise._settings import Settings
 from stairwise._study.jobs import Job, Start
@@ -54,11 +54,9 @@ class Plan:
     def names(self) -> list[str]:
         return list(dict.fromkeys(name for name, _ in self.backbones))
 
-    def backbone(self, name: str, outer: int) -> Backbone:
-        return self.backbones[self._key(name, outer)]
-
-    def layout(self, method: Method) -> Layout:
-        return Layout(method, tuple(len(scale) for scale in self.dataset.scales.values()))
+    def final_backbone(self, name: str) -> Backbone:
+        """That of the last partition, whose trainings make the saved model."""
+        return self.backbones[self._key(name, self.dataset.partitions[-1].outer)]
 
     def with_methods(self, methods: tuple[Method, ...]) -> Plan:
         settings = self.settings.model_copy(update={"methods": tuple(m.spec for m in methods)})
@@ -74,7 +72,7 @@ class Plan:
                 data[f"weights of {name}"] = digest(backbone.state_dict(), None)
         methods = {}
         for method in self.methods:
-            definition = method_to_json(method, self.layout(method).num_levels)
+            definition = method_to_json(method, self.dataset.num_levels)
             methods[method.spec] = hashlib.sha256(json.dumps(definition).encode()).hexdigest()
         settings["backbone"] = self.names
         return {"command": command, "settings": settings, "data": data, "methods": methods}
@@ -89,8 +87,8 @@ class Plan:
         key = self._key(name, partition.outer)
         backbone, path = self.backbones[key], self.workspace.start(*key)
         start = Start(name, path, backbone.recipe, backbone.neck, self.modules.get(name))
-        layouts = tuple(map(self.layout, methods))
         data = self.dataset
+        layouts = tuple(Layout(method, data.num_levels) for method in methods)
         job = Job(self.workspace, self.settings, data.inputs, data.ranks, start, partition, layouts)
         if backbone.neck:
             return [job]
@@ -99,7 +97,7 @@ class Plan:
 
     def pending(self) -> Iterator[Job]:
         for name in self.names:
-            cached = self.settings.kind in ("image", "text") and name not in self.modules
+            cached = self.settings.pretrained and name not in self.modules
             for partition in self.dataset.partitions:
                 for job in self.jobs(name, partition, self.methods):
                     left = tuple(one for one in job.layouts if not job.path(one).exists())
@@ -143,15 +141,14 @@ def make_plan(
     for name in settings.lr.keys() - names.keys() if isinstance(settings.lr, dict) else ():
         log.warning("The lr table names %r, which is not a backbone of this study.", name)
 
-    pretrained = settings.kind in ("image", "text")
     backbones: dict[tuple[str, int | None], Backbone] = {}
     for name, given in names.items():
-        for partition in dataset.partitions[: 1 if pretrained else None]:
+        for partition in dataset.partitions[: 1 if settings.pretrained else None]:
             backbone = _start(given, modules.get(name), settings, dataset, partition)
             # All outer folds follow the first one's recipe, which is the one written down.
             earlier = next((b for (other, _), b in backbones.items() if other == name), backbone)
             backbone.recipe = _overridden(earlier.recipe, settings, name)
-            backbones[name, None if pretrained else partition.outer] = backbone
+            backbones[name, None if settings.pretrained else partition.outer] = backbone
 
     rates = {name: backbone.recipe.lr for (name, _), backbone in backbones.items()}
     recipe = next(iter(backbones.values())).recipe

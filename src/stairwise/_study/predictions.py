@@ -43,10 +43,6 @@ SCHEMA = pa.schema(
 ROW_GROUP = 2**18
 
 
-def layout_of(method: Method, dataset: Dataset) -> Layout:
-    return Layout(method, tuple(len(scale) for scale in dataset.scales.values()))
-
-
 def write_predictions(path: Path, runs: Runs, dataset: Dataset) -> None:
     """One line per training, validation or test row, and target, written a part at a time."""
     with (
@@ -68,7 +64,7 @@ def _batches(runs: Runs, dataset: Dataset) -> Iterator[pa.RecordBatch]:
     partitions = {partition.outer: partition for partition in dataset.partitions}
     sheet_rows = np.asarray(dataset.rows)
     for (backbone, method), by_outer in runs.items():
-        layout = layout_of(method, dataset)
+        layout = Layout(method, dataset.num_levels)
         for outer, outputs in sorted(by_outer.items()):
             partition = partitions[outer]
             for member, val in enumerate(outputs.val):

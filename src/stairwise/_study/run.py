@@ -6,6 +6,7 @@ import logging
 import platform
 from importlib.metadata import version
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,6 +22,7 @@ from stairwise._study.collect import assemble, collect
 from stairwise._study.config import write_config
 from stairwise._study.estimate import describe_work
 from stairwise._study.evaluate import evaluate
+from stairwise._study.jobs import Job
 from stairwise._study.plan import Plan
 from stairwise._study.predictions import Runs, write_predictions
 from stairwise._study.saved import CONFIG, SUMMARY, Summary, table_path
@@ -45,30 +47,38 @@ def resume(plan: Plan, command: str) -> Plan:
     return plan
 
 
-def train(plan: Plan) -> tuple[Runs, pd.DataFrame, list[str]]:
-    """Run the unfinished jobs. Return all outputs, the learning curves and the failures."""
+class Trained(NamedTuple):
+    """`notes` are what the backbones say of the inputs, such as how many texts they cut."""
+
+    runs: Runs
+    curves: pd.DataFrame
+    failures: list[str]
+    notes: list[str]
+
+
+def train(plan: Plan) -> Trained:
+    """Run the unfinished jobs, and read all finished ones back."""
     plan.write_starts()
     jobs = list(plan.pending())
-    log.info("%s", describe_work(plan, jobs) if jobs else "All trainings are finished already.")
+    notes = _announce(plan, jobs)
     failures = list(dict.fromkeys(run_jobs(jobs, plan.settings)))
     runs, curves = collect(plan)
     if not runs:
         raise TrainingError("\n".join(["No method finished its trainings.", *failures]))
     for failure in failures:
         log.error("%s", failure)
-    return runs, curves, failures
+    return Trained(runs, curves, failures, notes)
 
 
-def input_notes(plan: Plan) -> list[str]:
-    """What the backbones have to say of the inputs, such as how many texts they cut."""
-    outer = plan.dataset.partitions[-1].outer
-    sources = (
-        plan.backbone(name, outer).prepare(plan.dataset.inputs, plan.settings.cache)
-        for name in plan.names
-    )
-    notes = list(dict.fromkeys(note for source in sources for note in source.notes))
+def _announce(plan: Plan, jobs: list[Job]) -> list[str]:
+    """Log the notes on the inputs and the cost of the work ahead, and return the notes."""
+    inputs, cache = plan.dataset.inputs, plan.settings.cache
+    sources = {name: plan.final_backbone(name).prepare(inputs, cache) for name in plan.names}
+    notes = list(dict.fromkeys(note for source in sources.values() for note in source.notes))
     for note in notes:
         log.warning("%s", note)
+    work = describe_work(plan, jobs, sources) if jobs else "All trainings are finished already."
+    log.info("%s", work)
     return notes
 
 
@@ -81,8 +91,7 @@ def run_study(plan: Plan, sheet: Path | None) -> None:
     if dataset.skipped:
         skipped = pd.DataFrame(dataset.skipped.items(), columns=["row", "reason"])
         write_sheet(skipped, out / "skipped.csv")
-    notes = input_notes(plan)
-    runs, curves, failures = train(plan)
+    runs, curves, failures, notes = train(plan)
 
     evaluation = evaluate(runs, dataset)
     # The summary marks the tables as one whole set, so it goes first and comes back last.
@@ -95,7 +104,6 @@ def run_study(plan: Plan, sheet: Path | None) -> None:
     save_model(assemble(plan, choice), out / "model", trained_with=plan.record("compare"))
 
     test = np.concatenate([partition.test for partition in dataset.partitions])
-    last = dataset.partitions[-1]
     summary = Summary(
         rows=len(dataset.ranks),
         groups=len(np.unique(dataset.groups)),
@@ -103,13 +111,13 @@ def run_study(plan: Plan, sheet: Path | None) -> None:
         test_groups=len(np.unique(dataset.groups[test])),
         skipped=len(dataset.skipped),
         trainings=sum(len(outputs.val) for run in runs.values() for outputs in run.values()),
-        folds=len(last.folds),
+        folds=len(dataset.partitions[-1].folds),
         backbone=choice.backbone,
         method=choice.method.spec,
         decoder=choice.decoder,
         warnings=[*dataset.warnings, *notes, *evaluation.warnings],
         failures=failures,
-        backbones={name: plan.backbone(name, last.outer).config["about"] for name in plan.names},
+        backbones={name: plan.final_backbone(name).config["about"] for name in plan.names},
         versions={name: version(name) for name in ("stairwise", "torch", "timm", "numpy")}
         | {"python": platform.python_version()},
     )

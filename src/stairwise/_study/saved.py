@@ -44,8 +44,8 @@ def table_path(folder: Path, name: str) -> Path:
     return folder / f"{name}.csv" if name == "results" else folder / "tables" / f"{name}.csv"
 
 
-class Study:
-    """A finished study, as `stairwise.compare` returns it. `Study(folder)` opens one again."""
+class Saved:
+    """All that a study's folder says of it."""
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.folder = folder = Path(folder).expanduser()
@@ -60,21 +60,7 @@ class Study:
         except (OSError, ValidationError):
             raise self._unfinished(SUMMARY) from None
 
-    def __repr__(self) -> str:
-        return f"Study({str(self.folder)!r})"
-
-    @property
-    def results(self) -> pd.DataFrame:
-        """`results.csv`: the test scores."""
-        return self.table("results")
-
-    @property
-    def failures(self) -> list[str]:
-        """Why trainings failed, if any did. Their methods are not in the results."""
-        return self.summary.failures
-
     def table(self, name: str) -> pd.DataFrame:
-        """One of the files in `tables/`, such as "validation" or "differences"."""
         if name not in TABLES:
             raise unknown("table", name, TABLES)
         if name not in self._tables:
@@ -90,3 +76,31 @@ class Study:
             f"The study in {self.folder} is unfinished or damaged: {name} cannot be read. Run "
             "its `compare` command again; finished trainings are kept."
         )
+
+
+class Study:
+    """A finished study, as `stairwise.compare` returns it. `Study(folder)` opens one again."""
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self._saved = Saved(folder)
+
+    def __repr__(self) -> str:
+        return f"Study({str(self.folder)!r})"
+
+    @property
+    def folder(self) -> Path:
+        return self._saved.folder
+
+    @property
+    def results(self) -> pd.DataFrame:
+        """`results.csv`: the test scores."""
+        return self.table("results")
+
+    @property
+    def failures(self) -> list[str]:
+        """Why trainings failed, if any did. Their methods are not in the results."""
+        return list(self._saved.summary.failures)
+
+    def table(self, name: str) -> pd.DataFrame:
+        """One of the files in `tables/`, such as "validation" or "differences"."""
+        return self._saved.table(name).copy()

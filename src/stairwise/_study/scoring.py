@@ -8,11 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from stairwise._data.dataset import Dataset
+from stairwise._methods import Layout
 from stairwise._metrics.grades import Draws, grade_metrics, interval_metrics
 from stairwise._metrics.probabilities import probability_metrics
 from stairwise._metrics.resampling import Resamples
 from stairwise._study.choice import Choice
-from stairwise._study.predictions import Runs, layout_of
+from stairwise._study.predictions import Runs
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ class Examination:
         """Probabilities (models, rows, levels); given, low and high (3, decoders, models, rows)."""
         run = choices[0]
         decision, raw = run.decisions[column], self.runs[run.backbone, run.method][outer].test
-        members = layout_of(run.method, self.dataset).split(raw)[column].astype(float)
+        members = Layout(run.method, self.dataset.num_levels).split(raw)[column].astype(float)
         outputs, probabilities = (
             np.concatenate([values.mean(axis=0, keepdims=True), values])
             for values in (members, decision.calibrated(members))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,10 +20,18 @@ from stairwise._metrics.resampling import (
 from stairwise._metrics.weights import confusion
 from stairwise._study.scoring import Graded
 
-KEY = ["backbone", "method", "decoder"]
+
+class Row(NamedTuple):
+    backbone: str
+    method: str
+    decoder: str
+
+
+KEY = list(Row._fields)
 RESULTS = [*KEY, "scope", "target", "metric", "value", "sd", "low", "high"]
+# Under --test all, the row that scores the whole procedure.
+SELECTED = Row("(selected)", "(selected)", "(selected)")
 MOST_DISAGREEMENTS = 200
-Row = tuple[str, str, str]
 
 
 def result_lines(row: Row, target: str, draws: Draws, levels: Sequence[str] = ()) -> list[tuple]:

@@ -14,7 +14,8 @@ from stairwise import _progress
 from stairwise._backbones.base import Recipe, Source
 from stairwise._data.splits import Fold
 from stairwise._errors import TrainingError
-from stairwise._model.network import Network, apply, batches
+from stairwise._model.network import Network
+from stairwise._model.passes import apply, batches
 from stairwise._model.tensors import prefixed, read_note, read_tensors, write_tensors
 from stairwise._train.recipe import (
     DIVERGED,

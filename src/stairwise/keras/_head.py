@@ -8,13 +8,14 @@ from typing import Any
 import keras
 
 from stairwise._methods import Method
+from stairwise._methods.decoding import Decoding
 from stairwise._ops import Array
 from stairwise.keras._ops import KERAS
-from stairwise.keras._ordinal import Decoding, serializable
+from stairwise.keras._ordinal import Ordinal, serializable
 
 
 @serializable
-class OrdinalHead(Decoding, keras.layers.Layer):
+class OrdinalHead(Ordinal, Decoding[Array], keras.layers.Layer):
     """The last layer of an ordinal network: features (N, D) to outputs (N, width).
 
     `num_levels` is the number of levels, or a list with one for each target. `method` is a name,

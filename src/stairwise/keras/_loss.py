@@ -9,13 +9,14 @@ import keras
 
 from stairwise._methods import Method, arguments
 from stairwise._methods.base import BatchMethod
+from stairwise._methods.decoding import Decoding
 from stairwise._ops import Array
 from stairwise.keras._ops import KERAS
-from stairwise.keras._ordinal import Decoding, serializable
+from stairwise.keras._ordinal import Ordinal, serializable
 
 
 @serializable
-class OrdinalLoss(Decoding, keras.losses.Loss):
+class OrdinalLoss(Ordinal, Decoding[Array], keras.losses.Loss):
     """The loss of an ordinal method, against integer ranks (N,) or (N, targets). -1 is skipped.
 
     It follows an `OrdinalHead`, or any last layer with `width` outputs and no activation.

@@ -11,6 +11,7 @@ import numpy as np
 
 from stairwise._errors import StairwiseError
 from stairwise._methods import Method
+from stairwise._methods.decoding import each_target
 from stairwise._metrics import disagreement
 from stairwise._ops import Array
 from stairwise.keras._ops import KERAS
@@ -46,7 +47,7 @@ class _Confusions(Ordinal, keras.metrics.Metric):
     def update_state(self, y_true: Array, y_pred: Array, sample_weight: Array = None) -> None:
         ranks, outputs, poison = self._read(y_true, y_pred)
         weights = self._row_weights(sample_weight, y_pred)[:, None] + poison
-        for target, (own, count) in enumerate(self._targets(outputs)):
+        for target, (own, count) in enumerate(each_target(KERAS, self._layout, outputs)):
             truth = _one_hot(ranks[:, target], count, own) * weights
             counts = KERAS.matmul(KERAS.transpose(truth), self._given(own, count))
             self._tables[target].assign_add(keras.ops.cast(counts, self.dtype))

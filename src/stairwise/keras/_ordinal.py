@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import keras
 
@@ -15,7 +15,7 @@ from stairwise._methods import (
     method_from_json,
     method_to_json,
 )
-from stairwise._ops import Array
+from stairwise._ops import Array, Ops
 from stairwise.keras._ops import KERAS
 
 serializable = keras.saving.register_keras_serializable(package="stairwise")
@@ -26,6 +26,8 @@ _KERAS_KEYWORDS = ("name", "dtype", "trainable", "autocast", "activity_regulariz
 
 class Ordinal:
     """Listed before a Keras base class, to which it passes on Keras' own keywords."""
+
+    _ops: ClassVar[Ops] = KERAS
 
     def __init__(
         self, num_levels: int | Sequence[int], method: str | Method = "condor", **keywords: Any
@@ -45,11 +47,6 @@ class Ordinal:
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         return cls(**{**config, "method": method_from_json(config["method"])})
-
-    def _targets(self, outputs: Array) -> list[tuple[Array, int]]:
-        outputs = KERAS.widen(outputs)
-        arguments.check_outputs(self._layout, outputs.shape)
-        return list(zip(self._layout.split(outputs), self._layout.num_levels, strict=True))
 
     def _read(self, labels: Array, outputs: Array) -> tuple[Array, Array, Array]:
         """Integer ranks (rows, T), outputs (rows, width), and a poison to add to any result.
@@ -80,34 +77,6 @@ class Ordinal:
         if len(weights.shape):
             arguments.check_per_label("sample weights", weights.shape, ones.shape, 1, shared=True)
         return keras.ops.reshape(weights, (-1,)) * keras.ops.reshape(ones, (-1,))
-
-
-class Decoding(Ordinal):
-    """From outputs, such as those of `model.predict`, to probabilities and ranks."""
-
-    @property
-    def width(self) -> int:
-        """The size of the outputs' last axis."""
-        return self._layout.width
-
-    def probabilities(self, outputs: Array) -> Any:
-        """The uncalibrated probability of each level (N, K); for several targets, a list."""
-        method = self._layout.method
-        each = [method.probabilities(KERAS, own, count) for own, count in self._targets(outputs)]
-        return each[0] if self._single else each
-
-    def exceedance(self, outputs: Array) -> Any:
-        """P(Y>k) for each threshold (N, K-1), which never rises; for several targets, a list."""
-        method = self._layout.method
-        each = [method.exceedance(KERAS, own, count) for own, count in self._targets(outputs)]
-        return each[0] if self._single else each
-
-    def predict(self, outputs: Array, *, decoder: str | None = None) -> Array:
-        """The ranks, (N,) or (N, targets). The default decoder is that of the method's paper."""
-        method = self._layout.method
-        decoder = decoder or method.default_decoder
-        each = [method.decode(KERAS, own, count, decoder) for own, count in self._targets(outputs)]
-        return each[0] if self._single else keras.ops.stack(each, axis=-1)
 
 
 def _can_read(x: Array) -> bool:

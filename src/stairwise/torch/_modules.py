@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from stairwise._errors import StairwiseError
 from stairwise._methods import Layout, Method, arguments, get_method
+from stairwise._methods.decoding import Decoding
 from stairwise.torch._fused import mean_loss
 from stairwise.torch._ops import TORCH, can_read
 
@@ -17,9 +18,10 @@ Weights = Sequence[float] | Sequence[Sequence[float]] | Tensor
 Reduction = Literal["mean", "sum", "none"]
 
 
-class _Ordinal(nn.Module):
+class _Ordinal(Decoding[Tensor], nn.Module):
     """What a head and a loss share: all that follows from the outputs."""
 
+    _ops = TORCH
     _class_weights: Tensor | None
     _threshold_weights: Tensor | None
 
@@ -47,11 +49,6 @@ class _Ordinal(nn.Module):
         }.items():
             flat = None if lists is None else torch.tensor([w for each in lists for w in each])
             self.register_buffer(name, flat, persistent=False)
-
-    @property
-    def width(self) -> int:
-        """The size of the outputs' last axis."""
-        return self._layout.width
 
     def loss(self, outputs: Tensor, ranks: Tensor, *, row_weights: Tensor | None = None) -> Tensor:
         """The loss of outputs (N, width) against integer ranks, (N,) or (N, targets).
@@ -87,33 +84,10 @@ class _Ordinal(nn.Module):
             return mean_loss(layout, outputs, ranks, complete=complete, **weights)
         return layout.loss(TORCH, outputs, ranks, **weights)
 
-    def probabilities(self, outputs: Tensor) -> Any:
-        """The uncalibrated probability of each level (N, K); for several targets, a list."""
-        method = self._layout.method
-        each = [method.probabilities(TORCH, own, count) for own, count in self._targets(outputs)]
-        return each[0] if self._single else each
-
-    def exceedance(self, outputs: Tensor) -> Any:
-        """P(Y>k) for each threshold (N, K-1), which never rises; for several targets, a list."""
-        method = self._layout.method
-        each = [method.exceedance(TORCH, own, count) for own, count in self._targets(outputs)]
-        return each[0] if self._single else each
-
-    def predict(self, outputs: Tensor, *, decoder: str | None = None) -> Tensor:
-        """The ranks, (N,) or (N, targets). The default decoder is that of the method's paper."""
-        method = self._layout.method
-        decoder = decoder or method.default_decoder
-        each = [method.decode(TORCH, own, count, decoder) for own, count in self._targets(outputs)]
-        return each[0] if self._single else torch.stack(each, -1)
-
     def extra_repr(self) -> str:
         counts = self._layout.num_levels
         levels = counts[0] if self._single else list(counts)
         return f"num_levels={levels}, method={self._layout.method.spec!r}"
-
-    def _targets(self, outputs: Tensor) -> list[tuple[Tensor, int]]:
-        arguments.check_outputs(self._layout, outputs.shape)
-        return list(zip(self._layout.split(outputs), self._layout.num_levels, strict=True))
 
     def _rows(self, outputs: Tensor, ranks: Tensor, row_weights: Tensor | None) -> torch.Size:
         """The leading axes, once all shapes and types are found to agree."""
