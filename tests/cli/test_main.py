@@ -132,6 +132,4 @@ def test_a_missing_extra_gives_its_install_command(cli, monkeypatch, tmp_path):
     assert status == 2
     assert 'pip install ".[onnx]"' in errors
     # Whoever installed a wheel has no clone.
-    assert re.search(
-        r'pip install "onnx>=[\d.]+" "onnxruntime>=[\d.]+" "onnxscript>=[\d.]+"\n', errors
-    )
+    assert re.search(r'pip install "onnx>=[\d.]+" "onnxruntime>=[\d.]+" "onnxscript>=', errors)

@@ -74,6 +74,8 @@ def _strip_provenance(graph: Any) -> None:
     for node in graph.node:
         del node.metadata_props[:]
         node.doc_string = ""
+        for attribute in node.attribute:
+            _strip_provenance(attribute.g)  # The branches of an If are graphs of their own.
 
 
 def _verify(path: Path, parts: Parts, decoder: str) -> None:
