@@ -14,6 +14,10 @@ class StairwiseError(ValueError):
     """A mistake in the input or the settings. The message says where it is and what to do."""
 
 
+class MissingExtra(StairwiseError, ImportError):
+    """An optional package is absent. The message gives the install command."""
+
+
 class TrainingError(RuntimeError):
     """A training that could not finish. The message gives a remedy."""
 
@@ -68,7 +72,7 @@ def require(module: str, *, extra: str, purpose: str) -> None:
     if importlib.util.find_spec(module) is None:
         declared = (line.partition(";") for line in importlib.metadata.requires("stairwise") or ())
         packages = [f'"{package}"' for package, _, marker in declared if extra in marker]
-        raise StairwiseError(
+        raise MissingExtra(
             f"{purpose} needs the extra {extra!r}. Run: pip install {' '.join(packages)}\n"
             f'Or, in a clone of stairwise: pip install ".[{extra}]"'
         )

@@ -60,6 +60,8 @@ def test_check_counts_none_as_a_level(cli, phantom_sheet, image_options):
     line = next(line.split() for line in output.splitlines() if "congestion" in line)
     healthy = (pd.read_csv(phantom_sheet, keep_default_na=False)["congestion"] == "None").sum()
     assert (status, line[1], sum(map(int, line[2:]))) == (0, "None", healthy)
+    # Folds take turns to validate, so a column of validation rows would hold only zeros.
+    assert output.split()[:4] == ["target", "level", "train", "test"]
 
 
 @pytest.mark.parametrize("command", ["check", "compare", "fit"])

@@ -25,6 +25,10 @@ def test_keras_on(backend, tmp_path):
 
 
 def test_without_keras_the_error_gives_the_install_command():
-    code = "import sys; sys.modules['keras'] = None; import stairwise.keras"
+    code = (
+        "import sys; sys.modules['keras'] = None\n"
+        "try: import stairwise.keras\n"
+        "except ImportError as error: print(error)"
+    )
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert 'pip install ".[keras]"' in result.stderr
+    assert 'pip install ".[keras]"' in result.stdout

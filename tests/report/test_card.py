@@ -52,3 +52,9 @@ def test_a_model_from_fit_is_called_untested(study_of):
     assert "has not been tested. Its validation quadratic kappa is 0.712" in card
     assert "held out" not in card
     assert "The weights of net." in card
+
+
+def test_the_card_says_what_the_model_must_be_given(study_of):
+    assert "Input: rows, from the columns a and b" in model_card(study_of("undefined"))
+    assert "predict MODEL INPUT --out FILE" in model_card(study_of("undefined"))
+    assert "predict MODEL INPUT --events FILE --out FILE" in model_card(study_of("long scale"))

@@ -59,13 +59,15 @@ class SeriesBackbone(Backbone):
                 "that order, or name them with --event-columns."
             )
         bins = _time_bins(series, settings)
-        unit = " h" if series.timestamps else ""
+        width = f"{bins['width']:g} h" if series.timestamps else f"width {bins['width']:g}"
+        static = len(series.static.columns)
+        joined = f", with {static} static column{'s' * (static > 1)}" if static else ""
         return cls(
             {
                 "name": name,
                 "about": (
                     f"A GRU-D of {HIDDEN} units trained from scratch on {len(variables)} "
-                    f"variables, averaged in {bins['steps']} time bins of {bins['width']:g}{unit}."
+                    f"variables, averaged in {bins['steps']} time bins of {width}{joined}."
                 ),
                 "hidden": HIDDEN,
                 "bins": bins,

@@ -40,7 +40,9 @@ def print_ranking(study: Study) -> None:
 
 
 def print_checked(checked: Checked) -> None:
-    show(list(checked.levels.columns), checked.levels.to_numpy().tolist(), words=2)
+    folded = not checked.levels["val"].any()
+    levels = checked.levels.drop(columns=["val"] if folded else [])
+    show(list(levels.columns), levels.to_numpy().tolist(), words=2)
     parts = checked.splits.astype({"fold": "string"}).fillna({"fold": ""})
     keys = ["split", "fold"]
     if parts["outer"].nunique() > 1:
@@ -48,6 +50,10 @@ def print_checked(checked: Checked) -> None:
     sizes = parts.groupby(keys)["group"].agg(["size", "nunique"]).reset_index()
     say("")
     show([*keys, "rows", "groups"], sizes.to_numpy().tolist(), words=2)
+    if "outer" in keys:
+        say("Each outer fold is tested once, by a study of the others.")
+    elif folded:
+        say("Each fold validates once, while the others train.")
     count = len(checked.warnings)
     say(
         f"\nThe data can be studied{f', with {count} warning' if count else ''}{'s' * (count > 1)}."

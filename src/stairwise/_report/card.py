@@ -99,8 +99,11 @@ def _card(
     warnings: Sequence[str],
 ) -> str:
     noun = row_noun(settings)
+    columns = [*filter(None, (settings.image, settings.text, settings.id, settings.start))]
+    columns += settings.features
+    events = " --events FILE" * (settings.kind == "series")
     facts = [
-        f"Input: {noun}s",
+        f"Input: {noun}s, from the column{'s' * (len(columns) > 1)} {listed(columns)}",
         f"Backbone: {row.backbone}",
         f"Method: {row.method}",
         f"Decoder: {row.decoder}",
@@ -126,7 +129,8 @@ def _card(
         f"# Model card: {_escape(listed(settings.target))}",
         f"**{NOT_A_DEVICE}**",
         _bullets(facts),
-        "To use it, run `stairwise predict MODEL INPUT --out FILE`, where MODEL is this folder.",
+        f"To use it, run `stairwise predict MODEL INPUT{events} --out FILE`, where MODEL is this "
+        "folder.",
         "## Scores",
         *scores,
         "## Data and training",

@@ -70,7 +70,7 @@ def reliability(found: Findings, target: str) -> Drawing:
     present = [level for level in found.levels[target] if level in set(bins["threshold"])]
     picks = np.linspace(0, len(present) - 1, min(len(present), MOST_THRESHOLDS)).round()
     shown = [present[int(pick)] for pick in picks]
-    labels = [f"≥ {short(level, 13)}" for level in shown]
+    labels = [f"≥ {short(level)}" for level in shown]
     axes = panel(Figure(figsize=(SIDE + 0.75, SIDE + 0.6)), 0.6, 0.5, SIDE, SIDE)
     axes.plot([0, 1], [0, 1], color=FAINT, linewidth=1.5)
     colours = matplotlib.colormaps["viridis"](np.linspace(0.05, 0.8, len(shown)))
