@@ -3,6 +3,7 @@ import copy
 import csv
 import io
 import re
+import shutil
 import subprocess
 import sys
 from html.parser import HTMLParser
@@ -158,3 +159,20 @@ def test_the_report_needs_neither_torch_nor_pyplot():
         "import sys, stairwise._report.page; print({'torch', 'matplotlib.pyplot'} & {*sys.modules})"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not on the PATH")
+@pytest.mark.parametrize("case", ["plain", "many", "nested"])
+def test_the_latex_compiles_and_stays_within_the_margins(report_of, case, tmp_path):
+    tables = [text for name, text in Page(report_of(case)).downloads.items() if ".tex" in name]
+    needs = dict.fromkeys(text.splitlines()[0].removeprefix("% Needs ") for text in tables)
+    start = [r"\documentclass{article}\usepackage[a4paper,margin=2cm]{geometry}", *needs]
+    # pdfLaTeX has no Chinese.
+    body = "\\clearpage\n".join(tables).replace("重度", "severe")
+    document = "\n".join([*start, r"\begin{document}", body, r"\end{document}"])
+    (tmp_path / "tables.tex").write_text(document, encoding="utf-8")
+    command = ["pdflatex", "-interaction=nonstopmode", "-no-shell-escape", "tables.tex"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
+    assert done.returncode == 0, done.stdout
+    assert "Overfull" not in done.stdout

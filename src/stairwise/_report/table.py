@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from stairwise._data.formulas import guard
 
+_LINES_ON_A_PAGE = 40
 _LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
     "\\": r"\textbackslash{}",
@@ -75,31 +76,27 @@ class Table:
             for line in self.lines
         ]
         caption = rf"\caption{{{escape_latex(self.caption)}}}"
-        grid = [r"\toprule", head, r"\midrule", *body, r"\bottomrule"]
-        if len(body) > 40:
-            start = [r"% Needs \usepackage{booktabs,longtable}", rf"\begin{{longtable}}{{{align}}}"]
+        top, rows = [r"\toprule", head, r"\midrule"], [*body, r"\bottomrule"]
+        stacked = any(column.style == "stacked" for column in self.columns)
+        if len(body) * (1 + stacked) <= _LINES_ON_A_PAGE:
             lines = [
-                *start,
-                caption + r" \\",
-                *grid[:3],
-                r"\endhead",
-                *grid[3:],
-                r"\end{longtable}",
-            ]
-        else:
-            start = [
-                r"% Needs \usepackage{booktabs}",
-                r"\begin{table}",
-                r"\centering\small",
-                caption,
-            ]
-            lines = [
-                *start,
-                rf"\begin{{tabular}}{{{align}}}",
-                *grid,
-                r"\end{tabular}",
+                r"% Needs \usepackage{booktabs,graphicx}",
+                *(r"\begin{table}", r"\centering\small", caption + r"\smallskip"),
+                r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+                *(rf"\begin{{tabular}}{{{align}}}", *top, *rows, r"\end{tabular}}"),
                 r"\end{table}",
             ]
+        else:
+            lines = [
+                rf"\begin{{longtable}}{{{align}}}",
+                *(caption + r" \\", *top, r"\endfirsthead", *top, r"\endhead", *rows),
+                r"\end{longtable}",
+            ]
+            # A table of several pages cannot be scaled down, so a wide one is turned.
+            if stacked:
+                start = r"\begin{landscape}\scriptsize\setlength{\tabcolsep}{3pt}"
+                lines = [start, *lines, r"\end{landscape}"]
+            lines.insert(0, rf"% Needs \usepackage{{booktabs,longtable{',lscape' * stacked}}}")
         return "\n".join(lines) + "\n"
 
 
@@ -121,4 +118,7 @@ def _csv_cell(value: object) -> object:
 
 def _latex_cell(column: Column, line: int) -> str:
     text = escape_latex(column.cells[line])
+    value, bracket, interval = text.partition(" (")
+    if column.style == "stacked" and bracket:
+        text = rf"\begin{{tabular}}[t]{{@{{}}r@{{}}}}{value}\\({interval}\end{{tabular}}"
     return rf"\textbf{{{text}}}" if line in column.bold else text
