@@ -82,11 +82,14 @@ def test_a_study_folder_is_pointed_to_its_model(image_study):
         stairwise.load(image_study.folder)
 
 
-@pytest.mark.parametrize("name", ["study/model", "image-model", "series-model"])
+@pytest.mark.parametrize(
+    "name", ["study/model", "image-model", "tuned-model", "text-model", "series-model"]
+)
 def test_models_of_format_1_grade_as_they_did(name):
     expected = pd.read_parquet(FORMAT_1 / f"{name.removesuffix('/model')}-graded.parquet")
     events = {"events": FORMAT_1 / "events.csv"} if "series" in name else {}
-    found = stairwise.predict(FORMAT_1 / name, FORMAT_1 / "labels.csv", device="cpu", **events)
+    sheet = FORMAT_1 / ("notes.csv" if "text" in name else "labels.csv")
+    found = stairwise.predict(FORMAT_1 / name, sheet, device="cpu", **events)
     pd.testing.assert_frame_equal(
         found, expected, check_dtype=False, check_column_type=False, atol=1e-4
     )

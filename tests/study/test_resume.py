@@ -135,3 +135,9 @@ def test_fit_leaves_a_bare_model_and_knows_it_again(table, table_options, tmp_pa
     pd.testing.assert_frame_equal(first.predict(table), again.predict(table))
     with pytest.raises(StairwiseError, match="--method was coral and is now condor"):
         stairwise.fit(table, out=tmp_path, **table_options)
+
+
+@pytest.mark.parametrize("option", [{"test": 0.3}, {"time": "a"}])
+def test_fit_does_not_pass_over_a_request_for_a_test_set(table, table_options, tmp_path, option):
+    with pytest.raises(stairwise.StairwiseError, match="has no test set"):
+        stairwise.fit(table, out=tmp_path, **table_options, **option)

@@ -14,6 +14,7 @@ from stairwise._api.request import PathLike, Request, SheetLike, read_request
 from stairwise._errors import StairwiseError
 from stairwise._files import PARTIAL, sweep, write_text
 from stairwise._methods import Method
+from stairwise._settings import flag
 from stairwise._study.saved import CARD, Study
 from stairwise._study.workspace import Workspace, refuse_changes
 
@@ -64,10 +65,14 @@ def fit(
 ) -> Model:
     """Train one method's folds, with no test set, and save their average in `out`.
 
-    The method is `condor` unless one is named. `options` are those of `compare`.
+    The method is `condor` unless one is named. `options` are those of `compare`, less the
+    choice of a test set.
     """
     if options.get("methods") is not None:
         raise StairwiseError("`fit` trains one --method. For several, use `compare`.")
+    for name in ("test", "time", "test_from"):
+        if options.get(name) is not None:
+            raise StairwiseError(f"`fit` has no test set, so no {flag(name)}. Use `compare`.")
     request = read_request(sheet, out, config, options | {"methods": method})
     if method is None and len(request.methods) > 1:
         request = read_request(sheet, out, config, options | {"methods": "condor"})
