@@ -54,7 +54,7 @@ def result_lines(row: Row, target: str, draws: Draws, levels: Sequence[str] = ()
 def results_table(lines: list[tuple], order: Sequence[Row]) -> pd.DataFrame:
     """results.csv, with the rows in `order`, of which the first is the recommended one."""
     position = {row: index for index, row in enumerate(order)}
-    lines = sorted(lines, key=lambda line: (position[line[:3]], line[3]))
+    lines = sorted(lines, key=lambda line: (position[Row(*line[:3])], line[3]))
     frame = pd.DataFrame(lines, columns=RESULTS)
     merit = frame["value"].round(3) * np.where(frame["metric"].isin(LOWER_IS_BETTER), 1, -1)
     peers = [frame[name] for name in ("backbone", "scope", "target", "metric")]
