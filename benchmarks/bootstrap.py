@@ -12,9 +12,9 @@ import time
 import numpy as np
 from sklearn.metrics import cohen_kappa_score
 
-from stairwise._metrics import KAPPAS
-from stairwise._metrics.grades import grade_metrics
-from stairwise._metrics.resampling import Resamples, percentile_interval
+from stairwise._ordinal.metrics import KAPPAS
+from stairwise._ordinal.metrics.grades import grade_metrics
+from stairwise._ordinal.metrics.resampling import Resamples, percentile_interval
 
 IMAGES, PATIENTS, TARGETS, LEVELS, RESAMPLES = 38_000, 10_800, 7, 5, 2000
 

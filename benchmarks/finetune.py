@@ -22,9 +22,9 @@ from torchvision.transforms import v2
 
 import stairwise
 from stairwise import _progress
-from stairwise._data.phantoms import LEVELS, draw_phantoms
-from stairwise._train import finetune
-from stairwise._train.step import mixed_precision
+from stairwise._demo.phantoms import LEVELS, draw_phantoms
+from stairwise._learners import network_loop as finetune
+from stairwise._learners.step import mixed_precision
 
 BATCH, EPOCHS = 32, 3
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")

@@ -11,10 +11,10 @@ import argparse
 
 import numpy as np
 
-from stairwise._metrics import KAPPAS, disagreement, kappa_of_counts
-from stairwise._metrics.grades import grade_metrics
-from stairwise._metrics.resampling import Resamples, percentile_interval
-from stairwise._metrics.weights import confusion
+from stairwise._ordinal.metrics import KAPPAS, disagreement, kappa_of_counts
+from stairwise._ordinal.metrics.grades import grade_metrics
+from stairwise._ordinal.metrics.resampling import Resamples, percentile_interval
+from stairwise._ordinal.metrics.weights import confusion
 
 CUTS = (-0.4, 0.3, 0.9, 1.6)
 LEVELS = len(CUTS) + 1

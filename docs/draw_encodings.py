@@ -6,7 +6,7 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
-from stairwise._methods import expand_methods
+from stairwise._ordinal.methods import expand_methods
 
 LEVELS = ("None", "(+)", "+", "++", "+++")
 

@@ -12,7 +12,7 @@ import pytest
 
 import stairwise
 from stairwise._api.request import read_request
-from stairwise._settings import Settings, flag
+from stairwise._options import Settings, flag
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.DOTALL | re.MULTILINE)

@@ -15,12 +15,12 @@ if TYPE_CHECKING:
     from stairwise._api.report import report
     from stairwise._api.score import score
     from stairwise._api.train import compare, fit
-    from stairwise._decoders import register_decoder
     from stairwise._errors import StairwiseError
     from stairwise._estimator import OrdinalClassifier, kappa_scorer
-    from stairwise._methods import Method, register_encoding, register_method
-    from stairwise._metrics.agreement import kappa
     from stairwise._model.model import Model
+    from stairwise._ordinal.decoders import register_decoder
+    from stairwise._ordinal.methods import Method, register_encoding, register_method
+    from stairwise._ordinal.metrics.agreement import kappa
     from stairwise._study.saved import Study
 
 __version__ = "0.1.0"
@@ -55,11 +55,11 @@ _HOMES = {
     "_api.report": ("report",),
     "_api.score": ("score",),
     "_api.train": ("compare", "fit"),
-    "_decoders": ("register_decoder",),
+    "_ordinal.decoders": ("register_decoder",),
     "_errors": ("StairwiseError",),
     "_estimator": ("OrdinalClassifier", "kappa_scorer"),
-    "_methods": ("Method", "register_encoding", "register_method"),
-    "_metrics.agreement": ("kappa",),
+    "_ordinal.methods": ("Method", "register_encoding", "register_method"),
+    "_ordinal.metrics.agreement": ("kappa",),
     "_model.model": ("Model",),
     "_study.saved": ("Study",),
 }

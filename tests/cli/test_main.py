@@ -6,7 +6,7 @@ import sys
 import pandas as pd
 import pytest
 
-from stairwise._settings import Settings, flag
+from stairwise._options import Settings, flag
 
 FRAMEWORKS = """
 import sys, stairwise

@@ -9,7 +9,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from stairwise._errors import StairwiseError
 from stairwise._estimator import OrdinalClassifier, kappa_scorer
-from stairwise._methods import method_names
+from stairwise._ordinal.methods import method_names
 
 LEVELS = ["none", "mild", "severe"]
 QUICK = {"hidden": (8,), "folds": 2, "epochs": 12, "lr": 0.05}

@@ -10,7 +10,7 @@ from PIL import Image
 
 import stairwise
 from stairwise._export import file
-from stairwise._methods import method_names
+from stairwise._ordinal.methods import method_names
 
 pytestmark = pytest.mark.slow
 

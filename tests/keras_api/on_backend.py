@@ -14,12 +14,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from stairwise import keras as ordinal
 from stairwise._errors import StairwiseError
-from stairwise._methods import Layout, expand_methods, get_method
-from stairwise._methods.encoding import OwnEncoding
-from stairwise._metrics import kappa
-from stairwise._ops import NUMPY
+from stairwise._ordinal.methods import Layout, expand_methods, get_method
+from stairwise._ordinal.methods.encoding import OwnEncoding
+from stairwise._ordinal.metrics import kappa
+from stairwise._ordinal.ops import NUMPY
 
-reference = SimpleNamespace(**runpy.run_path(f"{Path(__file__).parents[1]}/methods/reference.py"))
+reference = SimpleNamespace(
+    **runpy.run_path(f"{Path(__file__).parents[1]}/ordinal/methods/reference.py")
+)
 METHODS = expand_methods(["all", *reference.VARIANTS[1:3], reference.VARIANTS[-1]])
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(64, 3)).astype("float32")

@@ -11,7 +11,7 @@ import torch
 from torch import distributed
 from torch.nn.parallel import DistributedDataParallel
 
-from stairwise._methods import method_names
+from stairwise._ordinal.methods import method_names
 from stairwise.torch import OrdinalHead, StreamingKappa
 
 LEVELS = [5, 2]

@@ -5,8 +5,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from stairwise._methods import get_method, method_names
-from stairwise._methods.encoding import OwnEncoding
+from stairwise._ordinal.methods import get_method, method_names
+from stairwise._ordinal.methods.encoding import OwnEncoding
 from stairwise.torch import OrdinalHead, StreamingKappa
 
 LINKS = ["cumulative-link:link=probit", "cumulative-link:link=cloglog"]

@@ -7,7 +7,7 @@ import torch
 from torch.nn.functional import cross_entropy
 
 from stairwise._errors import StairwiseError
-from stairwise._methods import method_names
+from stairwise._ordinal.methods import method_names
 from stairwise.torch import OrdinalHead, OrdinalLoss
 from stairwise.torch._ops import TORCH
 

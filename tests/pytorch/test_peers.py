@@ -14,7 +14,7 @@ from dlordinal import losses, output_layers, soft_labelling
 from torch import nn
 from torch.testing import assert_close
 
-from stairwise._methods import get_method
+from stairwise._ordinal.methods import get_method
 from stairwise.torch import OrdinalHead, OrdinalLoss
 
 K = 5

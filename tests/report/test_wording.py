@@ -3,11 +3,11 @@ import math
 
 import pytest
 
+from stairwise._options import Settings
 from stairwise._report import paragraph
 from stairwise._report.selection import Findings, places
 from stairwise._report.terms import Score, with_interval
 from stairwise._report.wording import cautions, opening
-from stairwise._settings import Settings
 
 
 def headline(study):

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 import stairwise
-from stairwise._model.tensors import read_note
-from stairwise._train import finetune
+from stairwise._learners import network_loop as finetune
+from stairwise._networks.tensors import read_note
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_report")]
 

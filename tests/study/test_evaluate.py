@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 from sklearn.metrics import cohen_kappa_score
 
-from stairwise._data.dataset import read_dataset
+from stairwise._cohort.cohort import read_dataset
 from stairwise._errors import StairwiseError
-from stairwise._methods import get_method
-from stairwise._settings import Settings
+from stairwise._options import Settings
+from stairwise._ordinal.methods import get_method
 from stairwise._study.choice import recommend
 from stairwise._study.evaluate import evaluate
 from stairwise._study.predictions import Outputs, write_predictions

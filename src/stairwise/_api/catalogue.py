@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import pandas as pd
 
-from stairwise._decoders import decoder_names
-from stairwise._methods import expand_methods
+from stairwise._ordinal.decoders import decoder_names
+from stairwise._ordinal.methods import expand_methods
 
 
 def methods() -> pd.DataFrame:

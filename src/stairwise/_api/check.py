@@ -9,10 +9,10 @@ from typing import Any
 import pandas as pd
 
 from stairwise._api.request import PathLike, Request, SheetLike, read_request
-from stairwise._data.dataset import Dataset, read_dataset
-from stairwise._data.splits import splits_frame
+from stairwise._cohort.cohort import Dataset, read_dataset
+from stairwise._cohort.splits import splits_frame
 from stairwise._errors import SHOWN_OF_EACH_KIND
-from stairwise._metrics.weights import cost_matrices
+from stairwise._ordinal.metrics.weights import cost_matrices
 
 log = logging.getLogger("stairwise")
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from stairwise._api.request import PathLike, read_request
 from stairwise._api.train import run_request
-from stairwise._data.phantoms import FINDINGS, LEVELS, draw_phantoms
+from stairwise._demo.phantoms import FINDINGS, LEVELS, draw_phantoms
 from stairwise._errors import StairwiseError
 from stairwise._files import atomic
 from stairwise._study.saved import Study

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from stairwise._api.request import PathLike, SheetLike
-from stairwise._data.writing import check_destination, write_sheet
 from stairwise._errors import StairwiseError, require
+from stairwise._sheets.writing import check_destination, write_sheet
 
 if TYPE_CHECKING:
     from torch import nn

@@ -9,13 +9,13 @@ import numpy as np
 from PIL import Image
 
 from stairwise._api.request import PathLike
-from stairwise._data.dataset import Dataset, read_dataset
-from stairwise._data.images import ImageInputs, read_image
+from stairwise._cohort.cohort import Dataset, read_dataset
 from stairwise._errors import StairwiseError
 from stairwise._files import write_text
+from stairwise._inputs.image.values import ImageInputs, read_image
+from stairwise._options import Settings
 from stairwise._report.card import model_card
 from stairwise._report.page import write_report
-from stairwise._settings import Settings
 from stairwise._study.saved import CARD, Saved
 from stairwise._study.workspace import Workspace
 

@@ -11,8 +11,8 @@ from typing import Any
 import pandas as pd
 
 from stairwise._errors import StairwiseError
-from stairwise._methods import Method, expand_methods
-from stairwise._settings import Settings
+from stairwise._options import Settings
+from stairwise._ordinal.methods import Method, expand_methods
 from stairwise._study.config import read_config
 
 PathLike = str | os.PathLike[str]

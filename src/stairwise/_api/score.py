@@ -11,21 +11,21 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from stairwise._data.labels import read_groups, read_labels
-from stairwise._data.sheet import Sheet, read_sheet
-from stairwise._data.writing import check_destination, write_sheet
+from stairwise._cohort.labels import read_groups, read_labels
 from stairwise._errors import Problems, StairwiseError
-from stairwise._metrics.agreement import shared_scale
-from stairwise._metrics.grades import (
+from stairwise._options import ScoreOptions
+from stairwise._ordinal.metrics.agreement import shared_scale
+from stairwise._ordinal.metrics.grades import (
     MEAN,
     Draws,
     grade_metrics,
     mean_over_targets,
     with_level_names,
 )
-from stairwise._metrics.resampling import FEW_GROUPS, Resamples, percentile_interval
-from stairwise._scale import Scale
-from stairwise._settings import ScoreOptions
+from stairwise._ordinal.metrics.resampling import FEW_GROUPS, Resamples, percentile_interval
+from stairwise._ordinal.scale import Scale
+from stairwise._sheets.sheet import Sheet, read_sheet
+from stairwise._sheets.writing import check_destination, write_sheet
 
 logger = logging.getLogger("stairwise")
 

@@ -13,8 +13,8 @@ from stairwise._api.report import write_documents
 from stairwise._api.request import PathLike, Request, SheetLike, read_request
 from stairwise._errors import StairwiseError
 from stairwise._files import PARTIAL, sweep, write_text
-from stairwise._methods import Method
-from stairwise._settings import flag
+from stairwise._options import flag
+from stairwise._ordinal.methods import Method
 from stairwise._study.saved import CARD, Study
 from stairwise._study.workspace import Workspace, refuse_changes
 

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 from pydantic.fields import FieldInfo
 
-from stairwise._settings import Options, flag
+from stairwise._options import Options, flag
 
 # Each heading of the help starts at this field.
 HEADINGS = {

@@ -12,7 +12,7 @@ from stairwise._cli import results
 from stairwise._cli.flags import with_flags
 from stairwise._cli.terminal import say, watching
 from stairwise._errors import StairwiseError, TrainingError
-from stairwise._settings import InputOptions, ScoreOptions, Settings
+from stairwise._options import InputOptions, ScoreOptions, Settings
 
 PARTLY_FAILED, MISTAKE, INTERRUPTED = 1, 2, 130
 RESUME = "Run the same command again: finished work is kept."
@@ -106,7 +106,7 @@ def predict(
 
 
 @app.command()
-@with_flags(ScoreOptions)
+@with_flags(ScoreOptions, without={"decimal", "date_order"})
 def score(
     sheet: Annotated[Path, typer.Argument(help="A sheet of grades.")], **options: Any
 ) -> None:
@@ -147,7 +147,7 @@ def cache(
     folder: Annotated[Path | None, typer.Option("--cache", help="Another cache folder.")] = None,
 ) -> None:
     """Show or clear the cache of decoded images and embeddings."""
-    from stairwise._data.cache import cache_root, cache_size, clear_cache
+    from stairwise._cache import cache_root, cache_size, clear_cache
 
     root = cache_root(folder)
     if clear:

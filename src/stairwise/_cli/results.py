@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def print_ranking(study: Study) -> None:
-    from stairwise._metrics import KAPPAS
+    from stairwise._ordinal.metrics import KAPPAS
     from stairwise._report.selection import Findings
     from stairwise._report.wording import opening
 

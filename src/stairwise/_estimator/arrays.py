@@ -9,9 +9,9 @@ import pandas as pd
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
-from stairwise._data.tables import Column, TableInputs, category_names
 from stairwise._errors import SHOWN_OF_EACH_KIND, StairwiseError
-from stairwise._scale import Scale
+from stairwise._inputs.table.values import Column, TableInputs, category_names
+from stairwise._ordinal.scale import Scale
 from stairwise._spelling import quote, spell
 
 

@@ -12,17 +12,17 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
 
-from stairwise._backbones.base import NeckShape
-from stairwise._backbones.table import TableBackbone
-from stairwise._data.splits import make_folds
-from stairwise._decoders import decoder_names
+from stairwise._cohort.splits import make_folds
 from stairwise._errors import StairwiseError, TrainingError, unknown
 from stairwise._estimator.arrays import read_x, read_y
-from stairwise._methods import Layout, Method, get_method
-from stairwise._model.decision import Decision
-from stairwise._model.passes import choose_device
-from stairwise._settings import Settings
-from stairwise._train.frozen import ROWS_AT_ONCE, train_heads
+from stairwise._inputs.encoder import NeckShape
+from stairwise._inputs.table.encoder import TableBackbone
+from stairwise._learners.head_loop import ROWS_AT_ONCE, train_heads
+from stairwise._networks.passes import choose_device
+from stairwise._options import Settings
+from stairwise._ordinal.decision import Decision
+from stairwise._ordinal.decoders import decoder_names
+from stairwise._ordinal.methods import Layout, Method, get_method
 
 RECIPE_OPTIONS = ("epochs", "batch_size", "lr", "weight_decay", "patience")
 OTHER_OPTIONS = ("folds", "metric", "costs", "coverage")

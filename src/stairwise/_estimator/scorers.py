@@ -7,9 +7,9 @@ from typing import Any
 
 from sklearn.metrics import make_scorer
 
-from stairwise._metrics.agreement import kappa
-from stairwise._metrics.weights import disagreement
-from stairwise._scale import Scale
+from stairwise._ordinal.metrics.agreement import kappa
+from stairwise._ordinal.metrics.weights import disagreement
+from stairwise._ordinal.scale import Scale
 
 
 def kappa_scorer(levels: Any, *, weights: Any = None) -> Callable[..., float]:

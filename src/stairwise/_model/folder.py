@@ -12,19 +12,19 @@ from pydantic import BaseModel, Field
 from safetensors.torch import load
 from torch import nn
 
-from stairwise._backbones import restore_backbone
-from stairwise._backbones.base import NeckShape
 from stairwise._errors import StairwiseError
 from stairwise._files import atomic, write_text
-from stairwise._methods import Layout, method_from_json, method_to_json
-from stairwise._model.decision import Decision
-from stairwise._model.heads import StackedHeads
-from stairwise._model.network import Network
+from stairwise._inputs.encoder import NeckShape
+from stairwise._inputs.registry import restore_backbone
 from stairwise._model.parts import Parts
-from stairwise._model.reducer import Reducer
-from stairwise._model.tensors import serialise
-from stairwise._scale import Scale
-from stairwise._settings import InputOptions
+from stairwise._networks.heads import StackedHeads
+from stairwise._networks.network import Network
+from stairwise._networks.reducer import Reducer
+from stairwise._networks.tensors import serialise
+from stairwise._options import InputOptions
+from stairwise._ordinal.decision import Decision
+from stairwise._ordinal.methods import Layout, method_from_json, method_to_json
+from stairwise._ordinal.scale import Scale
 
 FORMAT = 1
 MANIFEST, WEIGHTS = "model.json", "weights.safetensors"

@@ -11,15 +11,15 @@ import numpy as np
 import pandas as pd
 
 from stairwise import _progress
-from stairwise._data.dataset import read_inputs
-from stairwise._data.folders import is_image_name
-from stairwise._data.inputs import Inputs
-from stairwise._data.sheet import read_sheet
-from stairwise._data.tables import find_words
+from stairwise._cohort.cohort import read_inputs
 from stairwise._errors import Problems, StairwiseError
+from stairwise._inputs.base import Inputs
+from stairwise._inputs.table.values import find_words
 from stairwise._model.parts import Parts
-from stairwise._model.passes import apply, choose_device
-from stairwise._settings import InputOptions
+from stairwise._networks.passes import apply, choose_device
+from stairwise._options import InputOptions
+from stairwise._sheets.folders import is_image_name
+from stairwise._sheets.sheet import read_sheet
 
 log = logging.getLogger("stairwise")
 

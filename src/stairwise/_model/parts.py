@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from stairwise._backbones.base import Backbone
 from stairwise._errors import unknown
-from stairwise._methods import Layout
-from stairwise._model.decision import Decision
-from stairwise._model.network import Network
-from stairwise._scale import Scale
-from stairwise._settings import InputOptions
+from stairwise._inputs.encoder import Backbone
+from stairwise._networks.network import Network
+from stairwise._options import InputOptions
+from stairwise._ordinal.decision import Decision
+from stairwise._ordinal.methods import Layout
+from stairwise._ordinal.scale import Scale
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from stairwise._options import Settings
 from stairwise._report import tables
 from stairwise._report.paragraph import (
     NOT_THE_PAPERS_WEIGHTS,
@@ -27,7 +28,6 @@ from stairwise._report.terms import (
     term,
 )
 from stairwise._report.wording import cautions, opening
-from stairwise._settings import Settings
 from stairwise._study.tables import Row
 
 if TYPE_CHECKING:

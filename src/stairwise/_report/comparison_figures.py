@@ -11,8 +11,8 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from stairwise._decoders.registry import PAPER_DECODERS
-from stairwise._metrics import KAPPAS, LOWER_IS_BETTER
+from stairwise._ordinal.decoders.registry import PAPER_DECODERS
+from stairwise._ordinal.metrics import KAPPAS, LOWER_IS_BETTER
 from stairwise._report.drawing import (
     ACCENT,
     FAINT,

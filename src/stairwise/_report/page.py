@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import jinja2
 
 from stairwise._files import write_text
-from stairwise._methods import get_method, method_names
+from stairwise._ordinal.methods import get_method, method_names
 from stairwise._report import comparison_figures, paragraph, tables, target_figures, terms, wording
 from stairwise._report.drawing import styled
 from stairwise._report.selection import Findings

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from stairwise._data.dataset import MISSING_LEVEL
+from stairwise._cohort.cohort import MISSING_LEVEL
+from stairwise._options import Settings
 from stairwise._report.selection import Findings
 from stairwise._report.tables import sides_of
 from stairwise._report.terms import counted, group_noun, listed, percent, row_noun, size, term
-from stairwise._settings import Settings
 
 OPTIMIZERS = {"adamw": "AdamW", "adam": "Adam", "sgd": "SGD"}
 NOT_THE_PAPERS_WEIGHTS = (

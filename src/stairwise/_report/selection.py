@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from stairwise._data.dataset import MISSING_LEVEL
-from stairwise._decoders.registry import PAPER_DECODERS
-from stairwise._metrics import LOWER_IS_BETTER
-from stairwise._metrics.grades import MEAN
+from stairwise._cohort.cohort import MISSING_LEVEL
+from stairwise._ordinal.decoders.registry import PAPER_DECODERS
+from stairwise._ordinal.metrics import LOWER_IS_BETTER
+from stairwise._ordinal.metrics.grades import MEAN
 from stairwise._report.terms import Score
 from stairwise._study.tables import KEY, SELECTED, Row
 

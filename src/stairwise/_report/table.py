@@ -9,7 +9,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from stairwise._data.formulas import guard
+from stairwise._sheets.escaping import guard
 
 _LINES_ON_A_PAGE = 40
 _LATEX = {

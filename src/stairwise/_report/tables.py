@@ -7,8 +7,9 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from stairwise._data.dataset import MISSING_LEVEL
-from stairwise._metrics import KAPPAS, LOWER_IS_BETTER
+from stairwise._cohort.cohort import MISSING_LEVEL
+from stairwise._options import Settings
+from stairwise._ordinal.metrics import KAPPAS, LOWER_IS_BETTER
 from stairwise._report.selection import Findings, places
 from stairwise._report.table import Column, Table
 from stairwise._report.terms import (
@@ -23,7 +24,6 @@ from stairwise._report.terms import (
     with_interval,
     with_sd,
 )
-from stairwise._settings import Settings
 from stairwise._study.tables import Row
 
 NOTHING = "–"

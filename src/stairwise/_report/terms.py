@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from stairwise._settings import Settings
+from stairwise._options import Settings
 
 NOT_A_DEVICE = (
     "This is research software, not a medical device. Do not use it to make decisions about "

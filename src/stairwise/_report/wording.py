@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections import Counter
 
-from stairwise._decoders.registry import PAPER_DECODERS
-from stairwise._methods.registry import PAPER
-from stairwise._metrics import KAPPAS, LOWER_IS_BETTER
+from stairwise._ordinal.decoders.registry import PAPER_DECODERS
+from stairwise._ordinal.methods.registry import PAPER
+from stairwise._ordinal.metrics import KAPPAS, LOWER_IS_BETTER
 from stairwise._report.selection import Findings
 from stairwise._report.terms import (
     counted,

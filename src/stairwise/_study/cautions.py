@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from stairwise._data.dataset import Dataset
-from stairwise._metrics import KAPPAS
+from stairwise._cohort.cohort import Dataset
+from stairwise._ordinal.metrics import KAPPAS
 from stairwise._study.choice import STAND_IN, validation_positions, varied
 from stairwise._study.scoring import Graded
 

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stairwise._data.dataset import Dataset
-from stairwise._data.splits import Partition
-from stairwise._decoders.registry import BUILT_IN
+from stairwise._cohort.cohort import Dataset
+from stairwise._cohort.splits import Partition
 from stairwise._errors import StairwiseError
-from stairwise._methods import Layout, Method
-from stairwise._metrics import KAPPAS, LOWER_IS_BETTER
-from stairwise._metrics.resampling import mean_of_defined
-from stairwise._metrics.weights import cost_matrices
-from stairwise._model.decision import Decision
+from stairwise._ordinal.decision import Decision
+from stairwise._ordinal.decoders.registry import BUILT_IN
+from stairwise._ordinal.methods import Layout, Method
+from stairwise._ordinal.metrics import KAPPAS, LOWER_IS_BETTER
+from stairwise._ordinal.metrics.resampling import mean_of_defined
+from stairwise._ordinal.metrics.weights import cost_matrices
 from stairwise._progress import Advance, ignore
 from stairwise._study.predictions import Runs
 

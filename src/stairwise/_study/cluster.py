@@ -11,7 +11,7 @@ import torch
 
 from stairwise import _progress
 from stairwise._errors import StairwiseError, require
-from stairwise._settings import Settings
+from stairwise._options import Settings
 from stairwise._study.jobs import Job, run_job
 
 WORKER_DIED = "its workers kept dying, most likely for want of memory. Try a smaller --batch-size."

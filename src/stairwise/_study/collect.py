@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 from safetensors import SafetensorError
 
-from stairwise._data.splits import Partition
+from stairwise._cohort.splits import Partition
 from stairwise._errors import StairwiseError
-from stairwise._methods import Layout, Method
-from stairwise._model.heads import StackedHeads
-from stairwise._model.network import Network
 from stairwise._model.parts import Parts
-from stairwise._model.tensors import read_note, read_tensors
+from stairwise._networks.heads import StackedHeads
+from stairwise._networks.network import Network
+from stairwise._networks.tensors import read_note, read_tensors
+from stairwise._ordinal.methods import Layout, Method
 from stairwise._study.choice import Choice
 from stairwise._study.embed import read_reducer
 from stairwise._study.jobs import NO_NECK

@@ -10,7 +10,7 @@ import tomli_w
 
 from stairwise._errors import StairwiseError
 from stairwise._files import write_text
-from stairwise._settings import Held, Settings
+from stairwise._options import Held, Settings
 
 FORMAT = 1
 OF_THIS_MACHINE = {"scheduler", "workers", "cache"}

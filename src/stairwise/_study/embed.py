@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 from stairwise import _progress
-from stairwise._backbones.base import Backbone, Source
-from stairwise._data.cache import RowCache, cache_root
-from stairwise._model.passes import apply
-from stairwise._model.reducer import Reducer
-from stairwise._model.tensors import digest, read_tensors, write_tensors
+from stairwise._cache import RowCache, cache_root
+from stairwise._inputs.encoder import Backbone, Source
+from stairwise._networks.passes import apply
+from stairwise._networks.reducer import Reducer
+from stairwise._networks.tensors import digest, read_tensors, write_tensors
 
 # An interruption loses at most one shard. The principal components need no more than a sample.
 SHARD_ROWS = 2048

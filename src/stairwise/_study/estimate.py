@@ -9,12 +9,12 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import torch
 
-from stairwise._backbones.base import Backbone, Source
-from stairwise._model.passes import choose_device
+from stairwise._inputs.encoder import Backbone, Source
+from stairwise._learners.step import mixed_precision
+from stairwise._networks.passes import choose_device
 from stairwise._study.embed import embedding_cache
 from stairwise._study.jobs import Job
 from stairwise._study.plan import Plan
-from stairwise._train.step import mixed_precision
 
 # With fewer rows to pass through a backbone than this, a trial takes longer than it is worth.
 TRIAL_FROM_ROWS = 5000

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from stairwise._data.dataset import Dataset
-from stairwise._metrics.grades import MEAN, Draws, mean_over_targets, overall
+from stairwise._cohort.cohort import Dataset
+from stairwise._ordinal.metrics.grades import MEAN, Draws, mean_over_targets, overall
 from stairwise._progress import task
 from stairwise._study import tables
 from stairwise._study.cautions import cautions

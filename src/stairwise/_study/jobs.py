@@ -11,22 +11,22 @@ import torch
 from torch import Tensor, nn
 
 from stairwise import _progress
-from stairwise._backbones import restore_backbone
-from stairwise._backbones.base import Backbone, NeckShape, Recipe
-from stairwise._data.inputs import Inputs
-from stairwise._data.splits import Partition
+from stairwise._cohort.splits import Partition
 from stairwise._errors import TrainingError
-from stairwise._methods import Layout
-from stairwise._model.heads import StackedHeads
-from stairwise._model.network import Network
-from stairwise._model.passes import apply, choose_device
-from stairwise._model.tensors import prefixed, read_note, read_tensors, write_tensors
-from stairwise._settings import Settings
+from stairwise._inputs.base import Inputs
+from stairwise._inputs.encoder import Backbone, NeckShape, Recipe
+from stairwise._inputs.registry import restore_backbone
+from stairwise._learners.head_loop import train_heads
+from stairwise._learners.network_loop import train_network
+from stairwise._learners.optimization import Epoch, derive_seed
+from stairwise._networks.heads import StackedHeads
+from stairwise._networks.network import Network
+from stairwise._networks.passes import apply, choose_device
+from stairwise._networks.tensors import prefixed, read_note, read_tensors, write_tensors
+from stairwise._options import Settings
+from stairwise._ordinal.methods import Layout
 from stairwise._study.embed import embed, fitted_reducer, reduced
 from stairwise._study.workspace import Workspace
-from stairwise._train.finetune import train_network
-from stairwise._train.frozen import train_heads
-from stairwise._train.recipe import Epoch, derive_seed
 
 NO_NECK = NeckShape(hidden=(), dropout=0.0)
 OUT_OF_MEMORY = "it ran out of memory. Try a smaller --batch-size, --size or --backbone."

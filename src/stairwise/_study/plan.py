@@ -12,18 +12,18 @@ from typing import Any, cast
 import torch
 from torch import nn
 
-from stairwise._backbones import DEFAULT_BACKBONES, backbone_class
-from stairwise._backbones.base import Backbone, Recipe
-from stairwise._backbones.pretrained import public_name
-from stairwise._data.cache import cache_root
-from stairwise._data.dataset import Dataset
-from stairwise._data.images import ImageInputs
-from stairwise._data.splits import Partition
+from stairwise._cache import cache_root
+from stairwise._cohort.cohort import Dataset
+from stairwise._cohort.splits import Partition
 from stairwise._errors import StairwiseError
-from stairwise._methods import Layout, Method, method_to_json
-from stairwise._model.passes import choose_device
-from stairwise._model.tensors import digest, write_tensors
-from stairwise._settings import Settings
+from stairwise._inputs.encoder import Backbone, Recipe
+from stairwise._inputs.image.values import ImageInputs
+from stairwise._inputs.pretrained import public_name
+from stairwise._inputs.registry import DEFAULT_BACKBONES, backbone_class
+from stairwise._networks.passes import choose_device
+from stairwise._networks.tensors import digest, write_tensors
+from stairwise._options import Settings
+from stairwise._ordinal.methods import Layout, Method, method_to_json
 from stairwise._study.jobs import Job, Start
 from stairwise._study.workspace import Workspace
 
@@ -170,7 +170,7 @@ def _start(
                 "Your own module can be the backbone for images only. For other input, put "
                 "stairwise.torch.OrdinalHead on it, or pass its features as a table."
             )
-        from stairwise._backbones.image import ImageBackbone
+        from stairwise._inputs.image.encoder import ImageBackbone
 
         return ImageBackbone.start_from(module, settings, training)
 

@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from stairwise._data.dataset import Dataset
+from stairwise._cohort.cohort import Dataset
 from stairwise._files import atomic
-from stairwise._methods import Layout, Method
+from stairwise._ordinal.methods import Layout, Method
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,12 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from stairwise._data.splits import splits_frame
-from stairwise._data.writing import write_sheet
+from stairwise._cohort.splits import splits_frame
 from stairwise._errors import TrainingError
 from stairwise._files import write_text
-from stairwise._methods import get_method
 from stairwise._model.folder import save_model
+from stairwise._ordinal.methods import get_method
+from stairwise._sheets.writing import write_sheet
 from stairwise._study.cluster import run_jobs
 from stairwise._study.collect import assemble, collect
 from stairwise._study.config import write_config

@@ -8,9 +8,9 @@ from pathlib import Path
 import pandas as pd
 from pydantic import BaseModel, ValidationError
 
-from stairwise._data.writing import read_table
 from stairwise._errors import StairwiseError, unknown
-from stairwise._settings import Settings
+from stairwise._options import Settings
+from stairwise._sheets.writing import read_table
 from stairwise._study.config import read_config
 
 CONFIG, SUMMARY, CARD = "study.toml", "summary.json", "README.md"

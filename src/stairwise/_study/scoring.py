@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stairwise._data.dataset import Dataset
-from stairwise._methods import Layout
-from stairwise._metrics.grades import Draws, grade_metrics, interval_metrics
-from stairwise._metrics.probabilities import probability_metrics
-from stairwise._metrics.resampling import Resamples
+from stairwise._cohort.cohort import Dataset
+from stairwise._ordinal.methods import Layout
+from stairwise._ordinal.metrics.grades import Draws, grade_metrics, interval_metrics
+from stairwise._ordinal.metrics.probabilities import probability_metrics
+from stairwise._ordinal.metrics.resampling import Resamples
 from stairwise._study.choice import Choice
 from stairwise._study.predictions import Runs
 

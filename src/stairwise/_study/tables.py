@@ -8,16 +8,16 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from stairwise._data.dataset import Dataset
-from stairwise._metrics import LOWER_IS_BETTER
-from stairwise._metrics.grades import Draws, with_level_names
-from stairwise._metrics.probabilities import reliability
-from stairwise._metrics.resampling import (
+from stairwise._cohort.cohort import Dataset
+from stairwise._ordinal.metrics import LOWER_IS_BETTER
+from stairwise._ordinal.metrics.grades import Draws, with_level_names
+from stairwise._ordinal.metrics.probabilities import reliability
+from stairwise._ordinal.metrics.resampling import (
     mean_of_defined,
     percentile_interval,
     simultaneous_interval,
 )
-from stairwise._metrics.weights import confusion
+from stairwise._ordinal.metrics.weights import confusion
 from stairwise._study.scoring import Graded
 
 

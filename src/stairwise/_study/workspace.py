@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 
 from stairwise._errors import StairwiseError
 from stairwise._files import PARTIAL, sweep, write_text
-from stairwise._settings import flag
+from stairwise._options import flag
 from stairwise._study.config import FORMAT
 
 TRAININGS, PLAN, LOCK = "trainings", "plan.json", ".lock"

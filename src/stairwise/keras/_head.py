@@ -7,9 +7,9 @@ from typing import Any
 
 import keras
 
-from stairwise._methods import Method
-from stairwise._methods.decoding import Decoding
-from stairwise._ops import Array
+from stairwise._ordinal.methods import Method
+from stairwise._ordinal.methods.readout import Decoding
+from stairwise._ordinal.ops import Array
 from stairwise.keras._ops import KERAS
 from stairwise.keras._ordinal import Ordinal, serializable
 

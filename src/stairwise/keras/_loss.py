@@ -7,10 +7,10 @@ from typing import Any
 
 import keras
 
-from stairwise._methods import Method, arguments
-from stairwise._methods.base import BatchMethod
-from stairwise._methods.decoding import Decoding
-from stairwise._ops import Array
+from stairwise._ordinal.methods import Method, arguments
+from stairwise._ordinal.methods.base import BatchMethod
+from stairwise._ordinal.methods.readout import Decoding
+from stairwise._ordinal.ops import Array
 from stairwise.keras._ops import KERAS
 from stairwise.keras._ordinal import Ordinal, serializable
 

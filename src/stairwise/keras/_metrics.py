@@ -10,10 +10,10 @@ import keras
 import numpy as np
 
 from stairwise._errors import StairwiseError
-from stairwise._methods import Method
-from stairwise._methods.decoding import each_target
-from stairwise._metrics import disagreement
-from stairwise._ops import Array
+from stairwise._ordinal.methods import Method
+from stairwise._ordinal.methods.readout import each_target
+from stairwise._ordinal.metrics import disagreement
+from stairwise._ordinal.ops import Array
 from stairwise.keras._ops import KERAS
 from stairwise.keras._ordinal import Ordinal, serializable
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import keras
 import numpy as np
 
-from stairwise._ops import Array, Ops
+from stairwise._ordinal.ops import Array, Ops
 
 
 def _dtype(x: Array) -> str:

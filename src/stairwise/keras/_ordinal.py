@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 import keras
 
-from stairwise._methods import (
+from stairwise._ordinal.methods import (
     Layout,
     Method,
     arguments,
@@ -15,7 +15,7 @@ from stairwise._methods import (
     method_from_json,
     method_to_json,
 )
-from stairwise._ops import Array, Ops
+from stairwise._ordinal.ops import Array, Ops
 from stairwise.keras._ops import KERAS
 
 serializable = keras.saving.register_keras_serializable(package="stairwise")

@@ -14,10 +14,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from stairwise._methods import Layout
-from stairwise._methods.families.condor import Condor
-from stairwise._methods.families.coral import Coral, IndependentThresholds
-from stairwise._methods.families.encodings import Progress
+from stairwise._ordinal.methods import Layout
+from stairwise._ordinal.methods.families.condor import Condor
+from stairwise._ordinal.methods.families.coral import Coral, IndependentThresholds
+from stairwise._ordinal.methods.families.encodings import Progress
 from stairwise.torch._ops import TORCH
 
 # The product of two probabilities of exp(-40) is still a normal float32.

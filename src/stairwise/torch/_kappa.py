@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, distributed
 
 from stairwise._errors import StairwiseError
-from stairwise._methods import arguments
-from stairwise._metrics import disagreement, kappa_of_counts
+from stairwise._ordinal.methods import arguments
+from stairwise._ordinal.metrics import disagreement, kappa_of_counts
 
 
 class StreamingKappa:

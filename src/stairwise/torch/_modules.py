@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from stairwise._errors import StairwiseError
-from stairwise._methods import Layout, Method, arguments, get_method
-from stairwise._methods.decoding import Decoding
+from stairwise._ordinal.methods import Layout, Method, arguments, get_method
+from stairwise._ordinal.methods.readout import Decoding
 from stairwise.torch._fused import mean_loss
 from stairwise.torch._ops import TORCH, can_read
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from stairwise._ops import Array, Ops, Tabulated
+from stairwise._ordinal.ops import Array, Ops, Tabulated
 
 
 def _tensor(array: np.ndarray, dtype: torch.dtype, device: torch.device) -> Tensor:

@@ -1,0 +1,157 @@
+"""Leaks, which stop a study, and doubts, which go into its report and so quote no patient."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+
+from stairwise._cohort.splits import REFIT, Partition
+from stairwise._errors import Problems
+from stairwise._ordinal.metrics.resampling import FEW_GROUPS
+from stairwise._ordinal.scale import MISSING, Scale
+from stairwise._sheets.sheet import Sheet
+from stairwise._spelling import fold, quote
+
+_SUMMARIES = frozenset(("total", "totals", "grand total", "sum", "mean", "average"))
+
+
+def first_alike(likeness: np.ndarray) -> np.ndarray:
+    """For each row, the first that has the same likeness; itself if its likeness is -1."""
+    _, first, codes = np.unique(likeness, return_index=True, return_inverse=True)
+    return np.where(likeness < 0, np.arange(len(likeness)), first[codes])
+
+
+def find_shared_images(
+    sheet: Sheet, first: np.ndarray, groups: np.ndarray, problems: Problems
+) -> None:
+    """Note each image that is listed before under another group."""
+    differ = (groups != groups[first]) & (groups != "") & (groups[first] != "")
+    for row in np.flatnonzero(differ).tolist():
+        problems.add(
+            "Identical images are listed under different groups, which would leak into the test. "
+            "Correct the ids or remove the copies:",
+            f"{sheet.where(row)} ({quote(groups[row])}) has the same image as "
+            f"{sheet.where(first[row])} ({quote(groups[first[row]])})",
+            row=row,
+        )
+
+
+def find_shared_groups(
+    sheet: Sheet, groups: np.ndarray, sides: np.ndarray, problems: Problems, *, named: bool
+) -> None:
+    """Note the rows that put a group on a second side. Its test rows, else val rows, may stay."""
+    order = np.select([sides == "test", sides == "val", sides == "train"], [3, 2, 1], 0)
+    kept = pd.Series(order).groupby(pd.factorize(groups)[0]).transform("idxmax").to_numpy()
+    what = "a group" if named else "identical images"
+    for row in np.flatnonzero((order < order[kept]) & (order > 0) & (groups != "")).tolist():
+        problems.add(
+            f"The split puts {what} on two sides, which is a leak. Move the rows to one side:",
+            f"{quote(groups[row]) + ': ' if named else ''}{sheet.where(row)} is {sides[row]}, "
+            f"but {sheet.where(kept[row])} is {sides[kept[row]]}",
+            row=row,
+        )
+
+
+def find_summary_row(sheet: Sheet, problems: Problems) -> None:
+    """Note a last row that sums up the others, since its numbers can pass for a patient's."""
+    last = len(sheet) - 1
+    column, text = next(((c, t) for c, t in sheet.frame.iloc[last].items() if t.strip()), ("", ""))
+    if fold(text).rstrip(":") in _SUMMARIES and (sheet.frame[column] == text).sum() == 1:
+        problems.add(
+            "The last row seems to sum up the others. Delete it:",
+            f"{sheet.where(last, str(column))}: {quote(text)}",
+            row=last,
+        )
+
+
+def group_warnings(groups: np.ndarray, *, named: bool) -> list[str]:
+    if not named:
+        return [
+            "No --group was given, so each row counts as its own patient. If a patient has "
+            "several rows, the scores are too high."
+        ]
+    ids = pd.unique(groups)
+    loose = {fold(name).removesuffix(".0").lstrip("0") for name in ids}
+    if len(loose) == len(ids):
+        return []
+    return [
+        f"Ids that differ from another only in case, spaces, leading zeros or a final '.0': "
+        f"{len(ids) - len(loose):,}. They count as different groups; if they are not, correct them."
+    ]
+
+
+def label_warnings(
+    scales: dict[str, Scale],
+    ranks: np.ndarray,
+    groups: np.ndarray,
+    partitions: tuple[Partition, ...],
+) -> list[str]:
+    """Look at every fold of every target, for missing labels and for levels too rare to learn."""
+    found = []
+    if unlabelled := int((ranks == MISSING).all(axis=1).sum()):
+        found.append(f"Rows with no label at all, which add to no loss or score: {unlabelled:,}.")
+    folds = [each for partition in partitions for each in partition.folds]
+    tested = np.concatenate([p.test for p in partitions if p.outer != REFIT])
+    codes = pd.factorize(groups)[0]
+    for (target, scale), own in zip(scales.items(), ranks.T, strict=True):
+        holders = [len(np.unique(codes[own == rank])) for rank in range(len(scale))]
+        used = {rank for rank, count in enumerate(holders) if count}
+        unseen = {
+            "no row has": set(range(len(scale))) - used,
+            "some folds have no training row of": _absent(used, [own[f.train] for f in folds]),
+            "some folds have no validation row of": _absent(used, [own[f.val] for f in folds]),
+            "the test set has no row of": _absent(used, [own[tested]] if len(tested) else []),
+        }
+        parts = [
+            f"{words} {_levels(scale, sorted(absent), holders)}"
+            for words, absent in unseen.items()
+            if absent
+        ]
+        if parts:
+            found.append(
+                f"Rare levels of {target!r}: {'; '.join(parts)}. Their scores say little; "
+                "consider merging such a level with its neighbour."
+            )
+    if 0 < (count := len(np.unique(codes[tested]))) < FEW_GROUPS:
+        advice = " --test all tests on every group." if len(partitions) == 1 else ""
+        found.append(
+            f"Groups in the test set: only {count}, so scores are uncertain and "
+            f"their intervals tend to be too narrow.{advice}"
+        )
+    return found
+
+
+def find_unlearnable(
+    scales: dict[str, Scale],
+    ranks: np.ndarray,
+    partitions: tuple[Partition, ...],
+    problems: Problems,
+) -> None:
+    """Note each target of which some partition has nothing to learn or to validate."""
+    for target, own in zip(scales, ranks.T, strict=True):
+        for partition in partitions:
+            validated = np.concatenate([each.val for each in partition.folds])
+            if len(set(np.unique(own[partition.fitting])) - {MISSING}) < 2:
+                fault = "its training rows hold fewer than two levels"
+            elif (own[validated] == MISSING).all():
+                fault = "none of its validation rows has a label"
+            else:
+                continue
+            problems.add(
+                "Targets have too few labels. Add some, or leave the target out:",
+                f"{target!r}: {fault}",
+            )
+            break
+
+
+def _absent(used: set[int], samples: list[np.ndarray]) -> set[int]:
+    return {rank for sample in samples for rank in used.difference(np.unique(sample).tolist())}
+
+
+def _levels(scale: Scale, ranks: list[int], holders: list[int]) -> str:
+    names = [
+        repr(scale.levels[rank])
+        + (f" ({holders[rank]:,} group{'s' * (holders[rank] > 1)})" if holders[rank] else "")
+        for rank in ranks[:8]
+    ]
+    return ", ".join(names) + (f" and {len(ranks) - 8} more" if len(ranks) > 8 else "")

@@ -1,1 +1,0 @@
-"""Readers of sheets, images, texts, tables and events. No deep-learning framework."""

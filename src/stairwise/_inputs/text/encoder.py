@@ -1,0 +1,165 @@
+"""Text, read by a pretrained encoder from Hugging Face or from a folder."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any, Self, cast
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from stairwise._inputs import pretrained
+from stairwise._inputs.base import Inputs
+from stairwise._inputs.encoder import Backbone, Batch, NeckShape, Recipe, Source
+from stairwise._inputs.text.values import TextInputs
+from stairwise._options import Settings
+
+FROZEN_NECK = NeckShape(hidden=(64,), dropout=0.1, input_dropout=0.2, components=512)
+FINETUNE = Recipe(epochs=3, batch_size=32, lr=5e-5, weight_decay=0.01, schedule="cosine")
+LONGEST = 512
+POOLINGS = {
+    "cls": "pooling_mode_cls_token",
+    "lasttoken": "pooling_mode_lasttoken",
+    "max": "pooling_mode_max_tokens",
+}
+
+
+class TextBackbone(Backbone):
+    """Called with token ids and their mask, each rows by tokens, padded on the right."""
+
+    def __init__(self, config: dict[str, Any], encoder: nn.Module) -> None:
+        from tokenizers import Tokenizer
+
+        super().__init__()
+        self.config, self.encoder = config, encoder
+        self.tokenizer = Tokenizer.from_str(config["tokenizer"])
+        self.tokenizer.no_padding()
+        self.tokenizer.no_truncation()
+        self.neck = FROZEN_NECK if config["frozen"] else None
+        self.eval()
+        with torch.no_grad():
+            self.width = self(*self._pad(self._tokenize(["A trial."])[0])).shape[1]
+
+    @classmethod
+    def start(cls, name: str, settings: Settings, training: Inputs) -> Self:
+        with pretrained.loading(name):
+            encoder, tokenizer, sentences, pooling = _load(name)
+        length = sentences.get("max_seq_length") or min(
+            tokenizer.model_max_length, getattr(encoder.config, "max_position_embeddings", LONGEST)
+        )
+        length = min(length, LONGEST)
+        frozen = settings.mode != "finetune"
+        # The last layer of a sentence encoder keeps the topic and drops much of the tone.
+        depth = encoder.config.num_hidden_layers
+        layers = sorted({0, depth // 3, 2 * depth // 3}) if frozen else []
+        label = pretrained.public_name(name)
+        use = f"frozen and read at {len(layers) + 1} depths" if frozen else "fine-tuned"
+        config = {
+            "about": f"The pretrained text encoder {label}, {use}, on up to {length} tokens.",
+            "frozen": frozen,
+            "layers": layers,
+            "pooling": pooling,
+            "length": length,
+            "lower_case": bool(sentences.get("do_lower_case")),
+            "padding": tokenizer.pad_token_id or 0,
+            "encoder": pretrained.describe(encoder),
+            "tokenizer": tokenizer.backend_tokenizer.to_str(),
+        }
+        backbone = cls(config, encoder)
+        # The config keys the cache of embeddings, so nothing of the data may enter it.
+        backbone.recipe = Recipe.for_heads(len(training)) if frozen else FINETUNE
+        return backbone
+
+    @classmethod
+    def restore(cls, config: dict[str, Any]) -> Self:
+        return cls(config, pretrained.rebuild(config["encoder"], extra="text"))
+
+    def prepare(self, inputs: Inputs, cache: Path | None) -> Source:
+        texts = cast(TextInputs, inputs)
+        tokens: list[np.ndarray] = []
+        cut = 0
+        for start in range(0, len(texts), 2048):
+            part, too_long = self._tokenize(list(texts.texts[start : start + 2048]))
+            tokens += part
+            cut += too_long
+        note = (
+            f"{cut:,} of {len(texts):,} texts are longer than the encoder's "
+            f"{self.config['length']} tokens, and only their beginnings are read."
+        )
+        return Source(
+            len(texts),
+            lambda rows: self._pad([tokens[row] for row in rows]),
+            keys=texts.keys,
+            notes=(note,) if cut else (),
+            order=np.argsort([-len(ids) for ids in tokens], kind="stable"),
+        )
+
+    def forward(self, tokens: Tensor, mask: Tensor) -> Tensor:
+        layers = self.config["layers"]
+        found = self.encoder(
+            input_ids=tokens, attention_mask=mask, output_hidden_states=bool(layers)
+        )
+        pooled = [pool(found.hidden_states[layer], mask, "mean") for layer in layers]
+        return torch.cat([*pooled, pool(found.last_hidden_state, mask, self.config["pooling"])], 1)
+
+    def _tokenize(self, texts: list[str]) -> tuple[list[np.ndarray], int]:
+        """Each text's token ids, and how many texts were cut."""
+        if self.config["lower_case"]:
+            texts = [text.lower() for text in texts]
+        room = self.config["length"] - self.tokenizer.num_special_tokens_to_add(False)
+        tokens, cut = [], 0
+        for encoding in self.tokenizer.encode_batch_fast(texts, add_special_tokens=False):
+            cut += len(encoding) > room
+            encoding.truncate(room)
+            ids = self.tokenizer.post_process(encoding).ids or [self.config["padding"]]
+            tokens.append(np.array(ids, np.int32))
+        return tokens, cut
+
+    def _pad(self, tokens: list[np.ndarray]) -> Batch:
+        lengths = np.array([len(ids) for ids in tokens])
+        mask = np.arange(lengths.max()) < lengths[:, None]
+        padded = np.full(mask.shape, self.config["padding"], np.int64)
+        padded[mask] = np.concatenate(tokens)
+        return torch.from_numpy(padded), torch.from_numpy(mask.astype(np.int64))
+
+
+def pool(states: Tensor, mask: Tensor, how: str) -> Tensor:
+    """(rows, tokens, width) to (rows, width), over the tokens where `mask` is 1."""
+    if how == "cls":
+        return states[:, 0]
+    if how == "lasttoken":
+        return states.take_along_dim((mask.sum(1) - 1)[:, None, None], dim=1)[:, 0]
+    if how == "max":
+        return states.masked_fill(mask[..., None] == 0, -torch.inf).amax(1)
+    return (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
+
+
+def _load(name: str) -> tuple[Any, Any, dict[str, Any], str]:
+    """The encoder, its tokenizer, and a sentence encoder's own settings and pooling."""
+    encoder = pretrained.load(name, extra="text")
+    from transformers import AutoTokenizer
+    from transformers.utils import cached_file
+
+    def optional(file: str) -> dict[str, Any]:
+        path = cached_file(
+            name,
+            file,
+            _raise_exceptions_for_missing_entries=False,
+            _raise_exceptions_for_connection_errors=False,
+        )
+        return json.loads(Path(path).read_bytes()) if path else {}
+
+    tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    if encoder.config.is_encoder_decoder:
+        raise ValueError("it is an encoder with a decoder; choose an encoder alone")
+    if not hasattr(tokenizer, "backend_tokenizer"):
+        raise ValueError("its tokenizer cannot be saved as tokenizer.json")
+    # transformers makes up an empty vocabulary for a folder that lacks one.
+    if len(tokenizer) <= len(tokenizer.all_special_tokens):
+        raise ValueError("its tokenizer's files are missing")
+    modes = optional("1_Pooling/config.json")
+    asked = [how for how, key in POOLINGS.items() if modes.get(key)]
+    pooling = asked[0] if asked else modes.get("pooling_mode", "mean")
+    return encoder, tokenizer, optional("sentence_bert_config.json"), pooling

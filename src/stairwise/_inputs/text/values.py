@@ -1,0 +1,59 @@
+"""A column of texts."""
+
+from __future__ import annotations
+
+import hashlib
+import unicodedata
+from collections import Counter
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from stairwise._errors import Problems
+from stairwise._inputs.base import Inputs
+from stairwise._options import InputOptions
+from stairwise._sheets.sheet import Sheet
+
+NOTABLE_SHARE_OF_REPEATS = 0.01
+
+
+@dataclass(frozen=True)
+class TextInputs(Inputs):
+    texts: tuple[str, ...]
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+    def select(self, rows: np.ndarray) -> Self:
+        return type(self)(tuple(self.texts[row] for row in rows))
+
+    @property
+    def keys(self) -> list[str]:
+        return [hashlib.sha256(text.encode()).hexdigest() for text in self.texts]
+
+    def digest(self) -> str:
+        return hashlib.sha256("".join(self.keys).encode()).hexdigest()
+
+    def warnings(self, targets: dict[str, np.ndarray]) -> list[str]:
+        counts = Counter(self.texts)
+        empty = counts.pop("", 0)
+        repeats = sum(counts.values()) - len(counts)
+        found = []
+        if empty:
+            found.append(f"{empty:,} of {len(self):,} texts are empty. They all get one grade.")
+        if repeats > NOTABLE_SHARE_OF_REPEATS * len(self):
+            found.append(
+                f"{repeats:,} of {len(self):,} texts repeat another word for word. Copies on both "
+                "sides of a split flatter the scores: drop them, or put them in one --group."
+            )
+        return found
+
+
+def read_texts(sheet: Sheet, options: InputOptions, problems: Problems) -> TextInputs:
+    """One text per row. Any text is a valid input, the empty one too."""
+    cells = sheet.cells(str(options.text))
+    # Systems differ in how they store accents and line ends; the grade must not.
+    return TextInputs(
+        tuple(unicodedata.normalize("NFC", cell).replace("\r\n", "\n").strip() for cell in cells)
+    )

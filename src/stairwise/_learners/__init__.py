@@ -1,0 +1,1 @@
+"""Learners, which train on a cohort, and the predictors that they give."""

@@ -1,0 +1,186 @@
+"""Train small heads on fixed features: all methods and folds in one loop.
+
+The folds of a method are one batched network. The methods share each step's rows and dropout
+masks but no arithmetic, so a method's weights are the same, bit for bit, whoever runs beside it.
+"""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from stairwise import _progress
+from stairwise._cohort.splits import Fold
+from stairwise._inputs.encoder import NeckShape, Recipe
+from stairwise._learners.optimization import (
+    DIVERGED,
+    Epoch,
+    class_weights,
+    derive_seed,
+    epoch_order,
+    make_optimizer,
+    set_rate,
+)
+from stairwise._networks.heads import StackedHeads
+from stairwise._ordinal.methods import Layout
+from stairwise.torch._ops import TORCH
+
+# What is validated and kept is a running average of the weights over about this many epochs.
+# It takes out the noise of single steps, which would otherwise decide where a head stops.
+AVERAGED_EPOCHS, MOST_AVERAGED_STEPS = 2, 200
+# On a large set the loss creeps down for ever. Less than this share is no reason to go on.
+LEAST_GAIN = 1e-3
+ROWS_AT_ONCE = 4096
+
+
+@dataclass
+class TrainedHeads:
+    """One method's heads at their best epochs, with a curve per copy, or why they failed."""
+
+    heads: StackedHeads
+    curves: list[list[Epoch]]
+    failure: str | None = None
+
+
+class _Learner:
+    """One method's heads while they train."""
+
+    def __init__(self, heads: StackedHeads, recipe: Recipe, device: torch.device) -> None:
+        self.heads, self.recipe = heads.to(device), recipe
+        self.average = copy.deepcopy(heads).requires_grad_(False)
+        self.result = TrainedHeads(copy.deepcopy(self.average), [[] for _ in range(heads.copies)])
+        # Decay would pull thresholds together, and so handicap the methods that depend on them.
+        offsets = [*heads.biases, *heads.extras.values()]
+        others = [p for p in heads.parameters() if not any(p is offset for offset in offsets)]
+        groups = [{"params": others}, {"params": offsets, "weight_decay": 0.0}]
+        self.optimizer = make_optimizer(groups, recipe, device)
+        self.pairs = list(zip(self.average.parameters(), heads.parameters(), strict=True))
+        self.loss_sum = torch.zeros(heads.copies, device=device)
+        self.best = np.full(heads.copies, np.inf)
+        self.waited = np.zeros(heads.copies, dtype=int)
+
+    @property
+    def running(self) -> np.ndarray:
+        return (self.waited < (self.recipe.patience or math.inf)) & (not self.result.failure)
+
+    def step(self, losses: Tensor, done: float, averaging: float) -> None:
+        losses.sum().backward()
+        set_rate(self.optimizer, self.recipe, done)
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        with torch.no_grad():
+            self.loss_sum += losses
+            for mean, current in self.pairs:
+                mean.lerp_(current, averaging)
+
+    def end_epoch(self, epoch: int, steps: int, val_losses: np.ndarray) -> None:
+        train_losses = self.loss_sum.cpu().numpy() / steps
+        self.loss_sum.zero_()
+        for member in np.flatnonzero(self.running):
+            point = Epoch(epoch + 1, float(train_losses[member]), float(val_losses[member]))
+            self.result.curves[member].append(point)
+            self.waited[member] += 1
+            if not np.isfinite(point).all():
+                self.result.failure = DIVERGED
+            elif point.val_loss < self.best[member]:
+                if self.best[member] - point.val_loss > LEAST_GAIN * abs(point.val_loss):
+                    self.waited[member] = 0
+                self.best[member] = point.val_loss
+                for kept, (mean, _) in zip(self.result.heads.parameters(), self.pairs, strict=True):
+                    kept[member] = mean[member]
+
+
+def train_heads(
+    features: Tensor,
+    ranks: np.ndarray,
+    folds: Sequence[Fold],
+    layouts: Sequence[Layout],
+    *,
+    neck: NeckShape,
+    recipe: Recipe,
+    seed: int,
+    repeats: int = 1,
+    class_weight: str | None = None,
+    advance: _progress.Advance = _progress.ignore,
+) -> list[TrainedHeads]:
+    """Train a head per layout, fold and repeat on the features' device, with early stopping.
+
+    Copy `fold * repeats + repeat` trains on that fold's `train` rows alone. `advance` is told
+    of one unit of work per layout.
+    """
+    device = features.device
+    members = [fold for fold in folds for _ in range(repeats)]
+    seeds = [derive_seed(seed, *divmod(member, repeats)) for member in range(len(members))]
+    labels = torch.from_numpy(ranks).to(device)
+    trained_on = np.unique(np.concatenate([fold.train for fold in folds]))
+    weights = class_weights(ranks[trained_on], layouts[0].num_levels, class_weight, device)
+    longest = max(len(fold.train) for fold in folds)
+    batch_size = min(recipe.batch_size, longest)
+    steps = math.ceil(longest / batch_size)
+    val_rows, val_labels = _padded([fold.val for fold in members], labels)
+    generator = torch.Generator(device).manual_seed(derive_seed(seed))
+
+    def mask(width: int, share: float) -> Tensor:
+        noise = torch.rand(len(members), batch_size, width, generator=generator, device=device)
+        return noise.ge_(share).div_(1 - share)
+
+    learners = []
+    for layout in layouts:
+        heads = StackedHeads(len(members), features.shape[1], neck, layout)
+        heads.initialise(seeds)
+        learners.append(_Learner(heads, recipe, device))
+
+    active, reported = learners, 0.0
+    for epoch in range(recipe.epochs):
+        orders = [
+            epoch_order(fold.train, steps, batch_size, derive_seed(member_seed, epoch))
+            for fold, member_seed in zip(members, seeds, strict=True)
+        ]
+        for step, rows in enumerate(torch.from_numpy(np.stack(orders, axis=1)).to(device)):
+            x, y = features[rows], labels[rows]
+            if neck.input_dropout:
+                x *= mask(x.shape[-1], neck.input_dropout)
+            masks = [mask(width, neck.dropout) for width in neck.hidden] if neck.dropout else []
+            behind = epoch * steps + step
+            for learner in active:
+                outputs = learner.heads(x, masks)
+                losses = learner.heads.layout.loss(TORCH, outputs, y, class_weights=weights)
+                averaging = 1 / min(AVERAGED_EPOCHS * steps, MOST_AVERAGED_STEPS, 1 + behind / 4)
+                learner.step(losses, behind / (recipe.epochs * steps), averaging)
+
+        pieces = _apply_all([learner.average for learner in active], features, val_rows)
+        for learner, outputs in zip(active, pieces, strict=True):
+            losses = learner.heads.layout.loss(TORCH, outputs, val_labels, class_weights=weights)
+            learner.end_epoch(epoch, steps, losses.cpu().numpy())
+        active = [learner for learner in active if learner.running.any()]
+        finished = len(learners) - len(active) * (1 - (epoch + 1) / recipe.epochs)
+        advance(finished - reported)
+        reported = finished
+        if not active:
+            break
+    return [learner.result for learner in learners]
+
+
+def _padded(parts: Sequence[np.ndarray], labels: Tensor) -> tuple[Tensor, Tensor]:
+    """Sets of rows made equally long, and their labels, which are missing on the padding."""
+    longest = max(map(len, parts))
+    rows = torch.from_numpy(np.stack([np.resize(part, longest) for part in parts]))
+    padded = labels[rows.to(labels.device)]
+    for member, part in enumerate(parts):
+        padded[member, len(part) :] = -1
+    return rows.to(labels.device), padded
+
+
+def _apply_all(networks: Sequence[StackedHeads], features: Tensor, rows: Tensor) -> list[Tensor]:
+    results: list[list[Tensor]] = [[] for _ in networks]
+    for part in rows.split(ROWS_AT_ONCE, dim=1):
+        x = features[part]
+        for result, network in zip(results, networks, strict=True):
+            result.append(network(x))
+    return [torch.cat(result, dim=1) for result in results]

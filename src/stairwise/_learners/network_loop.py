@@ -1,0 +1,137 @@
+"""Train a whole network, epoch by epoch, so that it can go on from its last one."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from stairwise import _progress
+from stairwise._cohort.splits import Fold
+from stairwise._errors import TrainingError
+from stairwise._inputs.encoder import Recipe, Source
+from stairwise._learners.optimization import (
+    DIVERGED,
+    Epoch,
+    class_weights,
+    derive_seed,
+    epoch_order,
+    make_optimizer,
+    set_rate,
+)
+from stairwise._learners.step import Step, mixed_precision
+from stairwise._networks.network import Network
+from stairwise._networks.passes import apply, batches
+from stairwise._networks.tensors import prefixed, read_note, read_tensors, write_tensors
+from stairwise.torch._ops import TORCH
+
+# Compiling takes a minute or two, which only a long training wins back.
+COMPILE_FROM_STEPS = 30_000
+
+
+@dataclass
+class _State:
+    """All that the next epoch depends on. Random numbers are not: each epoch seeds its own."""
+
+    network: Network
+    optimizer: torch.optim.Optimizer
+    curve: list[Epoch] = field(default_factory=list)
+    best: dict[str, Tensor] = field(default_factory=dict)
+
+    @property
+    def waited(self) -> int:
+        """The epochs since the lowest validation loss."""
+        losses = [point.val_loss for point in self.curve]
+        return len(losses) - 1 - int(np.argmin(losses)) if losses else 0
+
+    def save(self, path: Path) -> None:
+        tensors = prefixed("network.", self.network.state_dict()) | prefixed("best.", self.best)
+        for index, moments in self.optimizer.state_dict()["state"].items():
+            tensors |= prefixed(f"optimizer.{index}.", moments)
+        write_tensors(path, tensors, self.curve)
+
+    def restore(self, path: Path) -> None:
+        self.curve = [Epoch(*point) for point in read_note(path)]
+        self.best = read_tensors(path, "best.")
+        self.network.load_state_dict(read_tensors(path, "network."))
+        parameters = list(self.network.parameters())
+        moments: dict[int, dict[str, Tensor]] = {}
+        for key, tensor in read_tensors(path, "optimizer.").items():
+            index, name = key.split(".")
+            # A fused optimiser pairs elements by their place in memory, so a moment must be
+            # laid out as its parameter is: channels-last for a convolution.
+            like = parameters[int(index)] if tensor.ndim else tensor
+            moments.setdefault(int(index), {})[name] = torch.empty_like(like).copy_(tensor)
+        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
+
+
+def train_network(
+    network: Network,
+    source: Source,
+    ranks: np.ndarray,
+    fold: Fold,
+    *,
+    recipe: Recipe,
+    seed: int,
+    device: torch.device,
+    checkpoint: Path,
+    class_weight: str | None = None,
+    advance: _progress.Advance = _progress.ignore,
+) -> list[Epoch]:
+    """Train in place and return the learning curve. `advance` is told of one unit of work.
+
+    The network ends at its last epoch or, where the recipe has a patience, at its best.
+    """
+    on_gpu = device.type == "cuda"
+    network.to(device)
+    layout = network.heads.layout
+    labels = torch.from_numpy(ranks).to(device)
+    weights = class_weights(ranks[fold.train], layout.num_levels, class_weight, device)
+    batch_size = min(recipe.batch_size, len(fold.train))
+    steps = math.ceil(len(fold.train) / batch_size)
+    total = steps * recipe.epochs
+    state = _State(network, make_optimizer(network.parameters(), recipe, device, capturable=on_gpu))
+    if checkpoint.exists():
+        state.restore(checkpoint)
+        advance(len(state.curve) / recipe.epochs)
+
+    def loss(outputs: Tensor, truth: Tensor) -> Tensor:
+        with torch.autocast(device.type, enabled=False):
+            return layout.loss(TORCH, outputs[0], truth, class_weights=weights)
+
+    worth_compiling = on_gpu and total >= COMPILE_FROM_STEPS and "trunk" in network.backbone.config
+    forward = torch.compile(network, dynamic=False) if worth_compiling else network
+    step = Step(lambda truth, *batch: loss(forward(*batch), truth), state.optimizer, device)
+
+    while len(state.curve) < recipe.epochs and state.waited < (recipe.patience or math.inf):
+        epoch = len(state.curve)
+        order = epoch_order(fold.train, steps, batch_size, derive_seed(seed, epoch))
+        truths = labels[torch.from_numpy(order).to(device)]
+        generator = torch.Generator(device).manual_seed(derive_seed(seed, epoch, 1))
+        torch.manual_seed(derive_seed(seed, epoch, 2))
+        network.train()
+        step.total.zero_()
+        for index, batch in enumerate(batches(source, order, device)):
+            set_rate(state.optimizer, recipe, (epoch * steps + index) / total)
+            step(truths[index], *network.backbone.augment(batch, generator))
+            advance(1 / total)
+
+        with mixed_precision(device):
+            outputs = apply(network, source, fold.val, device).to(device)
+        point = Epoch(epoch + 1, step.total.item() / steps, loss(outputs, labels[fold.val]).item())
+        if not np.isfinite(point).all():
+            checkpoint.unlink(missing_ok=True)
+            raise TrainingError(DIVERGED)
+        state.curve.append(point)
+        if recipe.patience and not state.waited:
+            state.best = {name: value.clone() for name, value in network.state_dict().items()}
+        state.save(checkpoint)
+
+    advance(1 - len(state.curve) / recipe.epochs)
+    if state.best:
+        network.load_state_dict(state.best)
+    return state.curve

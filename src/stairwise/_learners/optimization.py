@@ -1,0 +1,77 @@
+"""What both training loops share: seeds, batch order, class weights, optimiser and schedule."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from stairwise._inputs.encoder import Recipe
+
+DIVERGED = "its loss stopped being finite. Try a lower --lr."
+
+
+class Epoch(NamedTuple):
+    """One point of a learning curve."""
+
+    epoch: int
+    train_loss: float
+    val_loss: float
+
+
+def derive_seed(*parts: int) -> int:
+    """A seed from the study's seed, fold, repeat and so on. The method never enters into it."""
+    return int(np.random.SeedSequence((len(parts), *parts)).generate_state(1)[0])
+
+
+def epoch_order(rows: np.ndarray, steps: int, batch_size: int, seed: int) -> np.ndarray:
+    """Shuffled rows as (steps, batch_size).
+
+    The last batch is filled up from the first. Every step then has one shape, as a CUDA graph
+    needs, and batch normalisation never meets a lone row.
+    """
+    return np.resize(np.random.default_rng(seed).permutation(rows), (steps, batch_size))
+
+
+def class_weights(
+    ranks: np.ndarray, num_levels: Sequence[int], choice: str | None, device: torch.device
+) -> list[Tensor] | None:
+    """For "balanced", each target's weight per level: rows / (levels present * its rows)."""
+    if choice is None:
+        return None
+    weights = []
+    for column, count in zip(ranks.T, num_levels, strict=True):
+        levels, rows = np.unique(column[column >= 0], return_counts=True)
+        weight = np.ones(count, dtype=np.float32)
+        weight[levels] = rows.sum() / (len(levels) * rows)
+        weights.append(torch.from_numpy(weight).to(device))
+    return weights
+
+
+def make_optimizer(
+    parameters: Iterable[Any], recipe: Recipe, device: torch.device, *, capturable: bool = False
+) -> torch.optim.Optimizer:
+    """A fused optimiser. A capturable one keeps its rate on the device, for a CUDA graph."""
+    shared: dict[str, Any] = {
+        "lr": torch.tensor(recipe.lr, device=device) if capturable else recipe.lr,
+        "weight_decay": recipe.weight_decay,
+        "fused": True,
+    }
+    if recipe.optimizer == "sgd":
+        return torch.optim.SGD(parameters, momentum=0.9, **shared)
+    adam = torch.optim.AdamW if recipe.optimizer == "adamw" else torch.optim.Adam
+    return adam(parameters, capturable=capturable, **shared)
+
+
+def set_rate(optimizer: torch.optim.Optimizer, recipe: Recipe, done: float) -> None:
+    """Follow the schedule, where `done` is the share of all steps that are behind."""
+    rate = recipe.lr * ((1 + math.cos(math.pi * done)) / 2 if recipe.schedule == "cosine" else 1)
+    for group in optimizer.param_groups:
+        if isinstance(group["lr"], Tensor):
+            group["lr"].fill_(rate)
+        else:
+            group["lr"] = rate

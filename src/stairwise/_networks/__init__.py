@@ -1,0 +1,1 @@
+"""PyTorch building blocks that learners and models share."""

@@ -1,0 +1,57 @@
+"""Several copies of one small network and its ordinal head, computed as one batch."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from stairwise._inputs.encoder import NeckShape
+from stairwise._ordinal.methods import Layout
+from stairwise.torch._ops import TORCH
+
+
+class StackedHeads(nn.Module):
+    """Independent heads, one per fold and seed. Every parameter's first axis is the copy."""
+
+    def __init__(self, copies: int, in_features: int, neck: NeckShape, layout: Layout) -> None:
+        super().__init__()
+        self.copies, self.in_features, self.neck, self.layout = copies, in_features, neck, layout
+        shapes = list(pairwise((in_features, *neck.hidden, layout.linear_width)))
+        self.weights = nn.ParameterList(torch.zeros(copies, i, o) for i, o in shapes)
+        self.biases = nn.ParameterList(torch.zeros(copies, 1, o) for _, o in shapes)
+        self.direct = None
+        if neck.linear_path:
+            self.direct = nn.Parameter(torch.zeros(copies, in_features, layout.linear_width))
+        self.extras = nn.ParameterDict(
+            {
+                name: torch.tensor(start, dtype=torch.float32).repeat(copies, 1, 1)
+                for name, start in layout.parameters().items()
+            }
+        )
+
+    @torch.no_grad()
+    def initialise(self, seeds: Sequence[int]) -> None:
+        """Draw the last layer last, so that all methods start from the same hidden layers."""
+        for copy, seed in enumerate(seeds):
+            generator = torch.Generator().manual_seed(seed)
+            for weight in self.weights:
+                bound = weight.shape[1] ** -0.5
+                weight[copy].uniform_(-bound, bound, generator=generator)
+
+    def forward(self, features: Tensor, masks: Sequence[Tensor] = ()) -> Tensor:
+        """Features (rows, in) or (copies, rows, in) to outputs (copies, rows, width).
+
+        `masks` multiply the hidden layers. The trainer draws this dropout once for all methods.
+        """
+        x = features = features.expand(self.copies, -1, -1)
+        for layer in range(len(self.neck.hidden)):
+            x = torch.baddbmm(self.biases[layer], x, self.weights[layer]).relu()
+            if masks:
+                x = x * masks[layer]
+        projected = torch.baddbmm(self.biases[-1], x, self.weights[-1])
+        if self.direct is not None:
+            projected = torch.baddbmm(projected, features, self.direct)
+        return self.layout.outputs(TORCH, projected, dict(self.extras))

@@ -1,0 +1,75 @@
+"""Pass many rows through a module, a batch at a time, on the chosen device."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from stairwise import _progress
+from stairwise._errors import StairwiseError
+from stairwise._inputs.encoder import Batch, Source
+
+
+def choose_device(name: str, *, worker: int = 0) -> torch.device:
+    """The named device. With no index given, a cluster's workers take the GPUs in turn."""
+    present = {"cuda": torch.cuda.device_count(), "mps": int(torch.mps.is_available()), "cpu": 1}
+    if name == "auto":
+        name = next(kind for kind, count in present.items() if count)
+    kind, _, index = name.partition(":")
+    if not (index or "0").isdigit() or int(index or 0) >= present.get(kind, 0):
+        here = [f"cuda:{i}" for i in range(present["cuda"])] + ["mps"] * present["mps"] + ["cpu"]
+        raise StairwiseError(f"--device {name} is not here. Choose from: auto, {', '.join(here)}.")
+    if kind != "cuda":
+        return torch.device(kind)
+    return torch.device(kind, int(index) if index else worker % present[kind])
+
+
+def batches(source: Source, parts: Iterable[np.ndarray], device: torch.device) -> Iterator[Batch]:
+    """Each part's rows on the device. For a GPU, threads fetch and pin the next few meanwhile."""
+    if device.type != "cuda":
+        for part in parts:
+            yield tuple(tensor.to(device) for tensor in source.take(part))
+        return
+
+    def fetch(part: np.ndarray) -> Batch:
+        with torch.cuda.device(device):
+            return tuple(tensor.pin_memory() for tensor in source.take(part))
+
+    def arrive(fetched: Future[Batch]) -> Batch:
+        return tuple(tensor.to(device, non_blocking=True) for tensor in fetched.result())
+
+    with ThreadPoolExecutor(3) as threads:
+        ahead: deque[Future[Batch]] = deque()
+        for part in parts:
+            ahead.append(threads.submit(fetch, part))
+            if len(ahead) > 6:
+                yield arrive(ahead.popleft())
+        while ahead:
+            yield arrive(ahead.popleft())
+
+
+@torch.no_grad()
+def apply(
+    module: nn.Module,
+    source: Source,
+    rows: np.ndarray,
+    device: torch.device,
+    advance: _progress.Advance = _progress.ignore,
+) -> Tensor:
+    """Run a module in evaluation mode. The rows are the result's second axis from the end."""
+    module.eval()
+    size = 128 if device.type == "cuda" else 32
+    order = np.arange(len(rows))
+    if source.order is not None:
+        order = np.argsort(np.argsort(source.order)[rows], kind="stable")
+    parts = [rows[order[start : start + size]] for start in range(0, len(rows), size)]
+    results = []
+    for batch in batches(source, parts, device):
+        results.append(module(*batch).float())
+        advance(len(batch[0]))
+    return torch.cat(results, dim=-2).cpu()[..., np.argsort(order), :]

@@ -1,0 +1,1 @@
+"""The mathematics of ordinal grading. Nothing here imports a deep-learning framework."""

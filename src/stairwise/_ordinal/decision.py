@@ -1,0 +1,220 @@
+"""All that stands between one target's raw outputs and its level: calibration and decoders."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from stairwise._errors import StairwiseError, unknown
+from stairwise._ordinal.calibration import conformal
+from stairwise._ordinal.calibration.temperature import Scaling
+from stairwise._ordinal.decoders import cut_points
+from stairwise._ordinal.decoders.max_kappa import fit_ratio, least_cost
+from stairwise._ordinal.decoders.registry import (
+    MAX_KAPPA,
+    PAPER_DECODERS,
+    REGISTERED,
+    decoder_names,
+)
+from stairwise._ordinal.decoders.rules import RULES
+from stairwise._ordinal.methods import Method
+from stairwise._ordinal.metrics.grades import grade_metrics
+from stairwise._ordinal.metrics.probabilities import row_losses
+from stairwise._ordinal.metrics.resampling import Resamples
+from stairwise._ordinal.metrics.weights import disagreement, level_matrix
+from stairwise._ordinal.ops import NUMPY, Ops
+
+CROSS_FITS = 5
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Fitted(BaseModel):
+    """The numbers that a decision learns from validation rows; also its saved form."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    scale: float = Field(gt=0)
+    shift: tuple[float, ...]
+    floor: float = Field(lt=0)
+    interval_mass: Share
+    prior: tuple[Share, ...]
+    ratios: dict[str, float]
+    cuts: tuple[float, ...]
+    costs: tuple[tuple[float, ...], ...] | None
+
+
+@dataclass(frozen=True)
+class Decision:
+    """One target's calibration, decoders and conformal interval.
+
+    `validation` is each decoder's score on the rows that were fitted. It is not saved.
+    """
+
+    method: Method
+    num_levels: int
+    fitted: Fitted
+    validation: dict[str, float] = field(default_factory=dict, compare=False)
+
+    @classmethod
+    def fit(
+        cls,
+        method: Method,
+        num_levels: int,
+        outputs: np.ndarray,
+        ranks: np.ndarray,
+        *,
+        metric: str,
+        coverage: float,
+        costs: Any = None,
+        groups: np.ndarray | None = None,
+    ) -> Decision:
+        """Fit on out-of-fold `outputs` (rows, width). Rows of rank -1 are skipped."""
+        if costs is not None:
+            costs = level_matrix(costs, num_levels, "--costs")
+        known = ranks >= 0
+        outputs, ranks = outputs[known].astype(float), ranks[known].astype(np.int64)
+        log_probabilities = method.log_probabilities(NUMPY, outputs, num_levels)
+        scaling = Scaling.fit(log_probabilities, ranks)
+        p = scaling.apply(NUMPY, log_probabilities)
+        truth = np.eye(num_levels)[ranks]
+        score = cut_points.expected_rank(NUMPY, p)
+        fitted = Fitted(
+            scale=scaling.scale,
+            shift=scaling.shift,
+            floor=scaling.floor,
+            interval_mass=conformal.fit_mass(p, ranks, coverage),
+            prior=(truth.sum(axis=0) / max(len(ranks), 1)).tolist(),
+            ratios={
+                name: fit_ratio(p, truth, disagreement(num_levels, weights)) if len(p) else 0.0
+                for name, weights in MAX_KAPPA.items()
+            },
+            cuts=tuple(cut_points.fit_cuts(score, ranks, num_levels, metric, costs).tolist()),
+            costs=None if costs is None else costs.tolist(),
+        )
+        decision = cls(method, num_levels, fitted)
+        groups = np.arange(len(ranks)) if groups is None else np.asarray(groups)[known]
+        return replace(decision, validation=decision._validate(outputs, p, ranks, groups, metric))
+
+    @property
+    def decoders(self) -> tuple[str, ...]:
+        return decoder_names(self.method, costs=self.fitted.costs is not None)
+
+    @property
+    def costs(self) -> np.ndarray | None:
+        return None if self.fitted.costs is None else np.array(self.fitted.costs)
+
+    def calibrated(self, outputs: Any, ops: Ops = NUMPY) -> Any:
+        """Level probabilities (..., levels) of raw outputs (..., width), with no averaging."""
+        scaling = Scaling(self.fitted.scale, self.fitted.shift, self.fitted.floor)
+        widened = _widened(ops, outputs)
+        return scaling.apply(ops, self.method.log_probabilities(ops, widened, self.num_levels))
+
+    def probabilities(self, outputs: Any, ops: Ops = NUMPY) -> Any:
+        """The mean calibrated probabilities (rows, levels) of outputs (members, rows, width)."""
+        return self.calibrated(outputs, ops).mean(0)
+
+    def decode(self, outputs: Any, decoder: str, ops: Ops = NUMPY) -> Any:
+        """The ranks (rows,) that the members give together."""
+        mean = _widened(ops, outputs).mean(0)
+        return self.decide(mean, self.probabilities(outputs, ops), decoder, ops)
+
+    def decide(self, outputs: Any, probabilities: Any, decoder: str, ops: Ops = NUMPY) -> Any:
+        """As `decode`, from one model's outputs (rows, width) and its calibrated probabilities."""
+        fitted, k = self.fitted, self.num_levels
+        if decoder in PAPER_DECODERS:
+            return self.method.decode(ops, outputs, k, decoder)
+        self._require(decoder)
+        if decoder in RULES:
+            return RULES[decoder](ops, probabilities)
+        if decoder in MAX_KAPPA:
+            offset = fitted.ratios[decoder] * np.array(fitted.prior)
+            return least_cost(ops, probabilities, disagreement(k, MAX_KAPPA[decoder]), offset)
+        if decoder == "cost":
+            return least_cost(ops, probabilities, np.array(fitted.costs))
+        if decoder == "cut-points":
+            score = cut_points.expected_rank(ops, probabilities)
+            return cut_points.cut(ops, score, np.array(fitted.cuts))
+        if ops is not NUMPY:
+            raise StairwiseError(
+                f"The decoder {decoder!r} is a Python function and cannot be exported. "
+                "Choose a built-in one with --decoder, and apply yours to the probabilities."
+            )
+        own = REGISTERED[decoder]
+        return own(outputs if own.outputs_of else probabilities, k)
+
+    def interval(
+        self, probabilities: np.ndarray, predicted: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The conformal interval of ranks, widened to hold `predicted` (..., rows)."""
+        low, high = conformal.bounds(probabilities, self.fitted.interval_mass)
+        return np.minimum(low, predicted), np.maximum(high, predicted)
+
+    def to_json(self) -> dict[str, Any]:
+        return self.fitted.model_dump(mode="json")
+
+    @classmethod
+    def from_json(cls, saved: Any, method: Method, num_levels: int) -> Decision:
+        damaged = "The model's calibration is damaged ({}). Copy the model again, or refit it."
+        try:
+            fitted = Fitted.model_validate(saved)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            where = ".".join(map(str, fault["loc"]))
+            raise StairwiseError(damaged.format(f"{where}: {fault['msg']}")) from None
+        sizes = {len(fitted.shift), len(fitted.prior), len(fitted.cuts) + 1}
+        if fitted.costs is not None:
+            sizes |= {len(fitted.costs), *map(len, fitted.costs)}
+        if sizes != {num_levels}:
+            raise StairwiseError(damaged.format(f"it does not fit a scale of {num_levels} levels"))
+        if fitted.ratios.keys() != MAX_KAPPA.keys() or list(fitted.cuts) != sorted(fitted.cuts):
+            raise StairwiseError(damaged.format("a decoder is missing or out of order"))
+        return cls(method, num_levels, fitted)
+
+    def _require(self, decoder: str) -> None:
+        if decoder in self.decoders:
+            return
+        if decoder == "cost":
+            raise StairwiseError("The decoder 'cost' needs a model that was fitted with --costs.")
+        raise StairwiseError(
+            f"{unknown('decoder', decoder, self.decoders)} If it is your own, "
+            "register it for this method first, with stairwise.register_decoder."
+        )
+
+    def _validate(
+        self, outputs: np.ndarray, p: np.ndarray, ranks: np.ndarray, groups: np.ndarray, metric: str
+    ) -> dict[str, float]:
+        if not len(ranks):
+            return dict.fromkeys(self.decoders, np.nan)
+        if metric in ("bce", "emd"):
+            return dict.fromkeys(self.decoders, float(row_losses(ranks, p)[metric].mean()))
+        given = [
+            self._cross_fitted_cuts(p, ranks, groups, metric)
+            if decoder == "cut-points"
+            else self.decide(outputs, p, decoder)
+            for decoder in self.decoders
+        ]
+        sample = Resamples.none(len(ranks))
+        scores = grade_metrics(ranks, np.stack(given), self.num_levels, sample, self.costs)
+        return dict(zip(self.decoders, scores[metric][:, 0].tolist(), strict=True))
+
+    def _cross_fitted_cuts(
+        self, p: np.ndarray, ranks: np.ndarray, groups: np.ndarray, metric: str
+    ) -> np.ndarray:
+        """Cut each group with points tuned on others, or K-1 free numbers would win on noise."""
+        score = cut_points.expected_rank(NUMPY, p)
+        part = np.unique(groups, return_inverse=True)[1] % CROSS_FITS
+        given = np.empty_like(ranks)
+        for held_out in (part == each for each in np.unique(part)):
+            cuts = cut_points.fit_cuts(
+                score[~held_out], ranks[~held_out], self.num_levels, metric, self.costs
+            )
+            given[held_out] = cut_points.cut(NUMPY, score[held_out], cuts)
+        return given
+
+
+def _widened(ops: Ops, outputs: Any) -> Any:
+    """A study and a loaded model must round alike, whatever the precision of the outputs."""
+    return np.asarray(outputs, dtype=float) if ops is NUMPY else outputs

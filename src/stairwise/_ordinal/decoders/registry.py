@@ -1,0 +1,90 @@
+"""Which decoders there are, the user's own included, and which of them suit a method."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from stairwise._errors import StairwiseError
+from stairwise._ordinal.decoders.rules import RULES
+from stairwise._ordinal.metrics import KAPPAS
+
+PAPER_DECODERS = ("argmax", "l1", "dot")
+MAX_KAPPA = {f"max-{metric}": weighting for metric, weighting in KAPPAS.items()}
+# The simplest come first: that is the order in which ties are settled.
+BUILT_IN = (*PAPER_DECODERS, *RULES, "cost", *MAX_KAPPA, "cut-points")
+
+
+class Decodable(Protocol):
+    """What the decoders need to know of a method."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def paper_decoders(self) -> tuple[str, ...]: ...
+
+
+@dataclass(frozen=True)
+class UserDecoder:
+    name: str
+    function: Callable[[np.ndarray], Any]
+    outputs_of: tuple[str, ...]
+
+    def __call__(self, values: np.ndarray, num_levels: int) -> np.ndarray:
+        # A copy, because the other decoders read the same array afterwards.
+        ranks = np.asarray(self.function(values.copy()))
+        if ranks.shape not in ((len(values),), (len(values), 1)):
+            raise StairwiseError(
+                f"The decoder {self.name!r} must return one rank per row: "
+                f"shape ({len(values)},), not {ranks.shape}."
+            )
+        strangers = ranks[~np.isin(ranks, np.arange(num_levels))]
+        if len(strangers):
+            raise StairwiseError(
+                f"The decoder {self.name!r} returned {strangers.tolist()[0]!r}. "
+                f"It must return whole ranks from 0 to {num_levels - 1}."
+            )
+        return ranks.reshape(-1).astype(np.int64)
+
+
+REGISTERED: dict[str, UserDecoder] = {}
+
+
+def register_decoder(
+    name: str, function: Callable[[np.ndarray], Any], *, outputs_of: str | Sequence[str] = ()
+) -> None:
+    """Add a decoder to every later study in this process, and to `predict`.
+
+    `function` takes one target's calibrated probabilities, a NumPy array (rows, levels), and
+    returns one rank per row. With `outputs_of`, the names of some methods, it takes those
+    methods' raw outputs (rows, width) instead, and suits only them.
+
+    A saved model holds the decoder's name and no code, so register it again before predicting
+    with it in another process. Registering a name again replaces its function.
+    """
+    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]*", name):
+        raise StairwiseError(
+            f"{name!r} cannot name a decoder. Use a letter, then letters, digits, - or _."
+        )
+    if name in BUILT_IN:
+        raise StairwiseError(f"The decoder {name!r} is built in. Choose another name.")
+    if not callable(function):
+        raise StairwiseError(f"The decoder {name!r} must be a function from an array to ranks.")
+    methods = (outputs_of,) if isinstance(outputs_of, str) else tuple(outputs_of)
+    REGISTERED[name] = UserDecoder(name, function, methods)
+
+
+def decoder_names(method: Decodable, *, costs: bool = False) -> tuple[str, ...]:
+    """The decoders that a study tries with a method, the simplest first."""
+    built_in = [name for name in BUILT_IN[len(PAPER_DECODERS) :] if costs or name != "cost"]
+    own = [
+        name
+        for name, decoder in REGISTERED.items()
+        if not decoder.outputs_of or method.name in decoder.outputs_of
+    ]
+    return (*method.paper_decoders, *built_in, *own)

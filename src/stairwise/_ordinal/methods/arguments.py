@@ -1,0 +1,124 @@
+"""Checks of what users hand to heads and losses, the same in PyTorch and in Keras."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from stairwise._errors import StairwiseError
+from stairwise._ordinal.methods.base import BatchMethod, ThresholdMethod
+from stairwise._ordinal.methods.layout import Layout
+
+Shape = Sequence[Any]
+
+
+def level_counts(num_levels: Any) -> tuple[int, ...]:
+    """The number of levels of each target, from one number or a list."""
+    given = num_levels.tolist() if hasattr(num_levels, "tolist") else num_levels
+    counts = tuple(given) if isinstance(given, Sequence) else (given,)
+    if not counts or not all(isinstance(count, Integral) and int(count) >= 2 for count in counts):
+        raise StairwiseError(
+            f"num_levels is {num_levels!r}. Give the number of levels, which is 2 or more, "
+            "or a list with one such number for each target."
+        )
+    return tuple(int(count) for count in counts)
+
+
+def is_single(num_levels: Any) -> bool:
+    """Whether one number was given, so that results have no axis or list of targets."""
+    return np.ndim(num_levels) == 0
+
+
+def class_weight_lists(layout: Layout, given: Any) -> list[list[float]] | None:
+    """For each target, one weight per level."""
+    return _weight_lists("class_weights", given, layout.num_levels, "level")
+
+
+def threshold_weight_lists(layout: Layout, given: Any) -> list[list[float]] | None:
+    """For each target, one weight per threshold."""
+    if given is not None and not isinstance(layout.method, ThresholdMethod):
+        raise StairwiseError(
+            f"threshold_weights: the loss of {layout.method.name!r} has no term for each "
+            "threshold. Use class_weights, or a method such as 'condor' or 'coral'."
+        )
+    lengths = [count - 1 for count in layout.num_levels]
+    return _weight_lists("threshold_weights", given, lengths, "threshold between two levels")
+
+
+def _weight_lists(
+    option: str, given: Any, lengths: Sequence[int], unit: str
+) -> list[list[float]] | None:
+    if given is None:
+        return None
+    try:
+        if isinstance(given, str | dict):
+            raise TypeError
+        items = [np.array(x.tolist() if hasattr(x, "tolist") else x, dtype=float) for x in given]
+        each = items if items and items[0].ndim else [np.array(items)] * len(lengths)
+    except (TypeError, ValueError):
+        raise StairwiseError(
+            f"{option} is {given!r}. Give a list of numbers, or one such list for each target."
+        ) from None
+    if len(each) != len(lengths):
+        raise StairwiseError(f"{option} has {len(each)} lists for {len(lengths)} targets.")
+    for weights, length in zip(each, lengths, strict=True):
+        if weights.shape != (length,):
+            raise StairwiseError(
+                f"{option} has {weights.size} values where {length} are needed: one per {unit}."
+            )
+        if not (np.isfinite(weights) & (weights >= 0)).all():
+            raise StairwiseError(f"{option} must be finite and not negative: {weights.tolist()}.")
+    return [weights.tolist() for weights in each]
+
+
+def check_reduction(layout: Layout, reduction: Any) -> None:
+    if reduction not in ("mean", "sum", "none"):
+        raise StairwiseError(f"reduction is {reduction!r}. Choose 'mean', 'sum' or 'none'.")
+    if reduction != "mean" and isinstance(layout.method, BatchMethod):
+        raise layout.method.no_row_losses()
+
+
+def check_outputs(layout: Layout, shape: Shape) -> None:
+    if not len(shape) or shape[-1] != layout.width:
+        raise StairwiseError(
+            f"The outputs have the shape {tuple(shape)}, but {layout.method.name!r} with "
+            f"{_levels(layout)} levels needs a last axis of {layout.width}."
+        )
+
+
+def check_per_label(name: str, shape: Shape, rows: Shape, targets: int, *, shared: bool) -> None:
+    """Refuse a shape other than (rows..., targets), so that nothing is broadcast by accident.
+
+    If `shared`, one value may stand for all the targets of a row. A size of None is not known yet.
+    """
+    allowed = [(*rows, targets)]
+    if shared:
+        allowed = [tuple(rows), *allowed, (*rows, 1)]
+    for sizes in allowed:
+        if len(sizes) == len(shape) and all(
+            a is None or b is None or a == b for a, b in zip(sizes, shape, strict=True)
+        ):
+            return
+    wanted = " or ".join(map(str, allowed[:2]))
+    raise StairwiseError(f"The {name} have the shape {tuple(shape)}, where {wanted} is needed.")
+
+
+def check_rank_values(num_levels: Sequence[int], ranks: np.ndarray) -> None:
+    """Refuse any of `ranks` (..., T) that is neither on its target's scale nor -1."""
+    for target, count in enumerate(num_levels):
+        column = ranks[..., target]
+        strangers = column[~np.isin(column, np.arange(-1, count))]
+        if strangers.size:
+            where = f" of target {target}" if len(num_levels) > 1 else ""
+            hint = " If your labels count from 1, subtract 1." if strangers[0] == count else ""
+            raise StairwiseError(
+                f"The ranks{where} hold {strangers[0]}, but with {count} levels a rank is a whole "
+                f"number from 0 to {count - 1}, or -1 for a missing label.{hint}"
+            )
+
+
+def _levels(layout: Layout) -> int | list[int]:
+    return list(layout.num_levels) if len(layout.num_levels) > 1 else layout.num_levels[0]

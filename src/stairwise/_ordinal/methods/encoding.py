@@ -1,0 +1,148 @@
+"""Encodings: methods that give each level a target vector, and train on the squared error."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+
+from stairwise._errors import StairwiseError
+from stairwise._ordinal.decoders.registry import PAPER_DECODERS
+from stairwise._ordinal.methods.base import Method
+from stairwise._ordinal.ops import Array, Ops
+
+# An output that equals a target vector makes a typical neighbouring level this much less likely,
+# as a log. A study's calibration replaces the figure by a fitted one.
+SHARPNESS = 2.0
+
+# Outputs beyond the table's range are often at the very same L1 distance from two levels. The
+# lower one wins, and not the one that a framework's rounding happens to favour.
+_TIE = 1 + 1e-6
+
+Rows = tuple[tuple[float, ...], ...]
+
+
+class Encoding(Method):
+    """A method that is defined by a table with one target vector for each level."""
+
+    paper_decoders: ClassVar[tuple[str, ...]] = ("l1",)
+    objections: ClassVar[dict[str, str]] = {}
+
+    @abstractmethod
+    def table(self, num_levels: int) -> np.ndarray:
+        """The target vectors: (K, width)."""
+
+    @property
+    def default_decoder(self) -> str:  # type: ignore[override]
+        return self.paper_decoders[0]
+
+    def width(self, num_levels: int) -> int:
+        return self.cached_table(num_levels).shape[1]
+
+    def losses(self, ops: Ops, outputs: Array, ranks: Array, num_levels: int) -> Array:
+        errors = outputs - ops.take(ops.table(self, num_levels, outputs), ranks)
+        return ops.sum(errors * errors) / outputs.shape[-1]
+
+    def log_probabilities(self, ops: Ops, outputs: Array, num_levels: int) -> Array:
+        table = ops.table(self, num_levels, outputs)
+        steps = table[1:] - table[:-1]
+        spacing = ops.sum(steps * steps, (-2, -1)) / (num_levels - 1)
+        # Minus the squared distance, less the outputs' own square, which all levels share.
+        nearness = 2 * ops.matmul(outputs, ops.transpose(table)) - ops.sum(table * table)
+        return ops.log_softmax(nearness * (SHARPNESS / spacing))
+
+    def _decode(self, ops: Ops, outputs: Array, num_levels: int, decoder: str) -> Array:
+        if decoder not in PAPER_DECODERS:
+            return super()._decode(ops, outputs, num_levels, decoder)
+        if decoder == "argmax":
+            return ops.argmax(outputs)
+        table = ops.table(self, num_levels, outputs)
+        if decoder == "dot":
+            # The outputs' own length is the same for all levels, so it cannot change the winner.
+            return ops.argmax(
+                ops.matmul(outputs, ops.transpose(table)) / ops.sum(table * table) ** 0.5
+            )
+        # Level by level, since all at once would take K times the memory.
+        distances = ops.concat(
+            [ops.sum(ops.abs(outputs - table[k]))[..., None] for k in range(num_levels)]
+        )
+        least = ops.pick(distances, ops.argmin(distances))[..., None]
+        return ops.argmax(ops.cast(distances <= least * _TIE, outputs))
+
+    def _objection(self, decoder: str) -> str:
+        if decoder == "argmax":
+            return "the position of a target vector's largest entry is not its level"
+        return self.objections.get(decoder, "it is not among the encoding's own decoders")
+
+
+@dataclass(frozen=True)
+class OwnEncoding(Encoding):
+    """A user's encoding, from a function of K or from the tables of a saved model."""
+
+    label: str = field(repr=False)
+    source: Callable[[int], Any] | tuple[Rows, ...] = field(repr=False)
+    decoders: tuple[str, ...] = field(repr=False)
+
+    def __post_init__(self) -> None:
+        if not self.decoders or not set(self.decoders) <= set(PAPER_DECODERS):
+            raise StairwiseError(
+                f"The encoding {self.label!r} has the decoders {list(self.decoders)}. "
+                f"Choose one or more of: {', '.join(PAPER_DECODERS)}."
+            )
+
+    def __repr__(self) -> str:
+        return f"OwnEncoding({self.label!r})"
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return self.label
+
+    @property
+    def paper_decoders(self) -> tuple[str, ...]:  # type: ignore[override]
+        return self.decoders
+
+    @property
+    def summary(self) -> str:
+        return "A user's own table of target vectors."
+
+    def table(self, num_levels: int) -> np.ndarray:
+        if callable(self.source):
+            return self._checked(as_rows(self.label, self.source(num_levels)), num_levels)
+        fitting = [rows for rows in self.source if len(rows) == num_levels]
+        return self._checked((fitting or self.source)[0], num_levels)
+
+    def _checked(self, rows: Rows, num_levels: int) -> np.ndarray:
+        table = np.array(rows)
+        lengths = np.linalg.norm(table, axis=1, keepdims=True)
+        if len(table) != num_levels:
+            fault = f"has {len(table)} rows, but the scale has {num_levels} levels"
+        elif len(set(rows)) < num_levels:
+            fault = "gives two levels the same row"
+        elif "argmax" in self.decoders and (table.argmax(1) != np.arange(num_levels)).any():
+            fault = "cannot use 'argmax', as a row's largest entry is not at its rank"
+        elif "dot" in self.decoders and not lengths.all():
+            fault = "cannot use 'dot', as a row of zeros has no direction"
+        elif "dot" in self.decoders and len(np.unique((table / lengths).round(9), axis=0)) < len(
+            table
+        ):
+            fault = "cannot use 'dot', as two rows point the same way"
+        else:
+            return table
+        raise StairwiseError(f"The table of the encoding {self.label!r} {fault}.")
+
+
+def as_rows(name: str, table: Any) -> Rows:
+    """A user's table as tuples. A flat list is one number for each level."""
+    try:
+        array = np.asarray(table, dtype=float)
+    except (TypeError, ValueError):
+        array = np.empty(0)
+    if array.ndim not in (1, 2) or not array.size or not np.isfinite(array).all():
+        raise StairwiseError(
+            f"The table of the encoding {name!r} must have one row of finite numbers "
+            "for each level, and all rows must have the same length."
+        )
+    return tuple(map(tuple, array.reshape(len(array), -1).tolist()))

@@ -1,0 +1,45 @@
+"""Class-distance-weighted cross-entropy: Polat and others, MIUA 2022."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from stairwise._ordinal.methods.families.softmax import Softmax
+from stairwise._ordinal.methods.registry import register_method
+from stairwise._ordinal.ops import Array, Ops
+
+_LOG_ZERO = -1e30
+
+
+@register_method
+@dataclass(frozen=True)
+class DistanceWeighted(Softmax):
+    """A softmax that pays for each wrong level's probability by a power of its distance."""
+
+    name = "cdw-ce"
+
+    power: float = 5.0
+    margin: float = 0.0
+
+    def __post_init__(self) -> None:
+        self._require_positive("power")
+        self._require("margin", 0 <= self.margin < 1, "at least 0 and below 1")
+
+    def table(self, num_levels: int) -> np.ndarray:
+        ranks = np.arange(num_levels)
+        return np.abs(ranks[:, None] - ranks) ** float(self.power)
+
+    def losses(self, ops: Ops, outputs: Array, ranks: Array, num_levels: int) -> Array:
+        log_p = ops.log_softmax(outputs)
+        # Only the likeliest level can be so near one that 1 - p loses its digits. For that level,
+        # add up the others instead.
+        top = ops.arange(num_levels, outputs) == ops.cast(ops.argmax(outputs), outputs)[..., None]
+        others = ops.where(top, 0 * log_p + _LOG_ZERO, log_p)
+        log_sum = ops.pick(others - ops.log_softmax(others), ops.argmax(others))[..., None]
+        log_rest = ops.where(top, log_sum, ops.log1p(-ops.exp(others)))
+        if self.margin:
+            log_rest = ops.minimum(ops.logaddexp(log_rest, 0 * log_p + math.log(self.margin)), 0)
+        return -ops.sum(ops.take(ops.table(self, num_levels, outputs), ranks) * log_rest)

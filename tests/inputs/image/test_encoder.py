@@ -1,0 +1,121 @@
+import json
+import shutil
+
+import pandas as pd
+import pytest
+import timm
+import torch
+from timm.models._hub import save_for_hf
+from torch.nn import functional
+
+import stairwise
+from stairwise._inputs.encoder import Recipe
+from stairwise._inputs.image.encoder import ImageBackbone
+from stairwise._inputs.image.trunks import first_convolution
+from stairwise._options import Settings
+
+
+def start(name, **options):
+    settings = Settings.of(**{"mode": "frozen", "size": 64, "channels": 1} | options)
+    return ImageBackbone.start(str(name), settings, range(100))
+
+
+def whole_network(folder):
+    return timm.create_model(f"local-dir:{folder}", checkpoint_path=f"{folder}/model.safetensors")
+
+
+@pytest.mark.parametrize("weights", ["model.safetensors", "mine.safetensors"])
+def test_a_pickle_beside_the_weights_is_never_opened(tiny_backbone, tmp_path, weights):
+    folder = shutil.copytree(tiny_backbone, tmp_path / "copy")
+    (folder / "model.safetensors").rename(folder / weights)
+    for name in ("pytorch_model.bin", "model.pth"):
+        (folder / name).write_bytes(b"never opened")
+    found = first_convolution(start(folder)).weight
+    assert torch.equal(found, first_convolution(whole_network(tiny_backbone)).weight)
+
+
+def test_a_frozen_backbone_sees_repeated_grey_and_is_read_at_its_middle_stages(tiny_backbone):
+    whole = whole_network(tiny_backbone).eval()
+    grey = torch.rand(2, 1, 64, 64)
+    mean, std = (torch.tensor(whole.pretrained_cfg[key]).view(3, 1, 1) for key in ("mean", "std"))
+    maps = whole.forward_intermediates((grey.repeat(1, 3, 1, 1) - mean) / std, [2, 3])[1]
+    expected = [functional.adaptive_avg_pool2d(m, grid).flatten(1) for m in maps for grid in (1, 4)]
+    torch.testing.assert_close(start(tiny_backbone)(grey), torch.cat(expected, 1))
+
+
+def test_fine_tuning_on_grey_averages_the_first_layer_and_follows_the_paper(tiny_backbone):
+    colour = start(tiny_backbone, mode="finetune", channels=3)
+    grey = start(tiny_backbone, mode="finetune")
+    averaged = first_convolution(colour).weight.mean(1, keepdim=True)
+    torch.testing.assert_close(first_convolution(grey).weight, averaged)
+    assert grey.mean.numel() == 1
+    assert grey.recipe == Recipe(30, 32, 5e-4, 0.01, "adamw", "cosine", patience=None)
+
+
+def test_the_width_comes_from_a_trial_pass(tmp_path):
+    network = timm.create_model("mobilenetv3_small_050")
+    save_for_hf(network, tmp_path, safe_serialization=True)
+    assert network.num_features != 1024
+    assert start(tmp_path, mode="finetune").width == 1024
+
+
+@pytest.fixture
+def tiny_vit(tmp_path):
+    transformers = pytest.importorskip("transformers")
+    shape = {"hidden_size": 16, "num_hidden_layers": 4, "num_attention_heads": 2}
+    config = transformers.ViTConfig(**shape, intermediate_size=16, image_size=32, patch_size=8)
+    transformers.ViTForImageClassification(config).save_pretrained(tmp_path / "vit")
+    transformers.ViTImageProcessor().save_pretrained(tmp_path / "vit")
+    return tmp_path / "vit"
+
+
+@pytest.mark.parametrize("mode", ["frozen", "finetune"])
+def test_a_transformers_folder_is_rebuilt_from_its_description_alone(tiny_vit, mode):
+    backbone = start(tiny_vit, mode=mode)
+    stored = json.dumps(backbone.config)
+    assert str(tiny_vit.parent) not in stored
+    again = ImageBackbone.restore(json.loads(stored))
+    again.load_state_dict(backbone.state_dict())
+    images = torch.rand(2, 1, 64, 64)
+    torch.testing.assert_close(again(images), backbone(images))
+    assert backbone.width == (2 * 17 * 16 if mode == "frozen" else 16)
+    assert backbone.recipe.lr == (2e-3 if mode == "frozen" else 5e-5)
+
+
+def test_weights_that_cannot_be_had_are_never_made_up(tiny_vit, tmp_path):
+    with pytest.raises(stairwise.StairwiseError, match="no such timm model"):
+        start("resnet19")
+    (tmp_path / "pytorch_model.bin").write_bytes(b"never opened")
+    with pytest.raises(stairwise.StairwiseError, match=r"no \.safetensors"):
+        start(tmp_path)
+    config = json.loads((tiny_vit / "config.json").read_text())
+    (tiny_vit / "config.json").write_text(json.dumps(config | {"num_hidden_layers": 5}))
+    with pytest.raises(stairwise.StairwiseError, match="weights are missing"):
+        start(tiny_vit)
+
+
+def test_with_no_network_the_message_says_what_to_do(monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    with pytest.raises(stairwise.StairwiseError, match="pass it as --backbone"):
+        start("resnet26t")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["frozen", "finetune"])
+@pytest.mark.parametrize(("name", "rate"), [(None, 5e-4), ("google/vit-base-patch16-224", 5e-5)])
+def test_the_papers_backbones_load_pretrained_and_train(
+    name, rate, mode, phantom_sheet, image_options, tmp_path, no_report
+):
+    sheet = pd.read_csv(phantom_sheet, keep_default_na=False).head(40)
+    sheet["split"] = (
+        sheet.groupby("patient").ngroup().mod(4).map({0: "test", 1: "val"}).fillna("train")
+    )
+    options = image_options | {"backbone": name, "mode": mode, "epochs": 2, "split": "split"}
+    study = stairwise.compare(
+        sheet, root=phantom_sheet.parent, methods="condor", out=tmp_path / "s", **options
+    )
+    first, second = study.table("curves")["train_loss"]
+    assert second < first
+    assert study._saved.settings.lr == {name or "resnet50": rate if mode == "finetune" else 2e-3}
+    graded = stairwise.predict(tmp_path / "s" / "model", sheet, root=phantom_sheet.parent)
+    assert graded["congestion_predicted"].notna().all()

@@ -1,0 +1,85 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+
+from stairwise._errors import StairwiseError
+from stairwise._inputs.text.encoder import TextBackbone, pool
+from stairwise._inputs.text.values import TextInputs
+from stairwise._options import Settings
+
+TEXTS = TextInputs(("good", "", "not good " * 20, "重度 🙂", "bad not good"))
+ROWS = np.arange(len(TEXTS))
+
+
+@pytest.fixture(scope="module")
+def encoder(tmp_path_factory):
+    """A tiny sentence encoder with random weights, which pools its first token."""
+    transformers = pytest.importorskip("transformers")
+    folder = tmp_path_factory.mktemp("home-of-someone") / "tiny"
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "good", "bad", "not"]
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2}
+    config = transformers.BertConfig(vocab_size=len(words), num_hidden_layers=3, **sizes)
+    transformers.BertModel(config).save_pretrained(folder)
+    transformers.BertTokenizer({word: at for at, word in enumerate(words)}).save_pretrained(folder)
+    (folder / "sentence_bert_config.json").write_text('{"max_seq_length": 10}')
+    (folder / "1_Pooling").mkdir()
+    (folder / "1_Pooling/config.json").write_text('{"pooling_mode_cls_token": true}')
+    return folder
+
+
+def embed(backbone, rows=ROWS):
+    return backbone.eval()(*backbone.prepare(TEXTS, None).take(rows))
+
+
+@pytest.mark.parametrize(
+    ("how", "expected"), [("mean", [2, 5]), ("cls", [3, 4]), ("max", [3, 6]), ("lasttoken", [1, 5])]
+)
+def test_pooling_ignores_padding(how, expected):
+    states = torch.tensor([[3.0, 1, 99], [4, 6, 5]])[..., None]
+    assert pool(states, torch.tensor([[1, 1, 0], [1, 1, 1]]), how)[:, 0].tolist() == expected
+
+
+@pytest.mark.slow
+def test_it_reads_as_the_encoder_does_and_counts_what_it_cuts(encoder):
+    from transformers import AutoModel, AutoTokenizer
+
+    backbone = TextBackbone.start(str(encoder), Settings(mode="finetune"), TEXTS)
+    tokens = AutoTokenizer.from_pretrained(encoder)(
+        list(TEXTS.texts), padding=True, truncation=True, max_length=10, return_tensors="pt"
+    )
+    expected = AutoModel.from_pretrained(encoder)(**tokens).last_hidden_state[:, 0]
+    torch.testing.assert_close(embed(backbone), expected)
+    source = backbone.prepare(TEXTS, None)
+    assert source.notes[0].startswith("1 of 5 texts are longer than the encoder's 10 tokens")
+    assert source.order[[0, -1]].tolist() == [2, 1]
+    assert backbone.neck is None
+
+
+@pytest.mark.slow
+def test_config_and_weights_rebuild_it_with_no_path_and_no_code(encoder):
+    backbone = TextBackbone.start(str(encoder), Settings(), TEXTS)
+    saved = json.dumps(backbone.config)
+    assert "home-of-someone" not in saved
+    assert (
+        TextBackbone.start(str(encoder), Settings(), TextInputs(("a",))).config == backbone.config
+    )
+    config = json.loads(saved)
+    config["encoder"] |= {"attn_implementation": "no-such-kernel", "auto_map": {"AutoModel": "a.B"}}
+    twin = TextBackbone.restore(config)
+    twin.load_state_dict(backbone.state_dict())
+    assert embed(twin).shape == (5, 4 * 8) == (5, twin.width)
+    torch.testing.assert_close(embed(twin), embed(backbone))
+    torch.testing.assert_close(embed(twin, np.array([0])), embed(backbone)[:1])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "kept", [(), ("config.json", "tokenizer.json"), ("config.json", "model.safetensors")]
+)
+def test_an_incomplete_folder_is_a_clear_error(encoder, tmp_path, kept):
+    for name in kept:
+        (tmp_path / name).write_bytes((encoder / name).read_bytes())
+    with pytest.raises(StairwiseError, match="safetensors"):
+        TextBackbone.start(str(tmp_path), Settings(), TEXTS)

@@ -1,0 +1,31 @@
+import numpy as np
+import pandas as pd
+
+from stairwise._errors import Problems
+from stairwise._inputs.text.values import read_texts
+from stairwise._options import Settings
+from stairwise._sheets.sheet import read_sheet
+
+
+def read(texts):
+    settings = Settings.of(text="note")
+    sheet = read_sheet(pd.DataFrame({"note": texts, "grade": 1}), [], settings)
+    return read_texts(sheet, settings, Problems())
+
+
+def test_any_cell_is_a_text():
+    texts = read(["None", "NA", None, "重度の関節症", "حسن"])
+    assert texts.texts == ("None", "NA", "", "重度の関節症", "حسن")
+    assert texts.select(np.array([3, 0])).texts == ("重度の関節症", "None")
+
+
+def test_how_a_system_stores_a_text_does_not_matter():
+    assert read(["cafe\u0301\r\nbon "]).digest() == read(["caf\u00e9\nbon"]).digest()
+    assert read(["ab", "c"]).digest() != read(["a", "bc"]).digest()
+
+
+def test_empty_and_repeated_texts_are_counted_but_not_quoted():
+    empty, repeated = read(["", "", "Mrs Roe", "Mrs Roe", "other"]).warnings({})
+    assert empty.startswith("2 of 5")
+    assert repeated.startswith("1 of 5")
+    assert "Roe" not in repeated

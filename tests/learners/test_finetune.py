@@ -1,0 +1,161 @@
+import copy
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from stairwise._cohort.splits import Fold
+from stairwise._inputs.encoder import Recipe, Source
+from stairwise._inputs.image.encoder import ImageBackbone
+from stairwise._learners import network_loop as finetune
+from stairwise._learners.optimization import make_optimizer, set_rate
+from stairwise._learners.step import Step, mixed_precision
+from stairwise._networks.heads import StackedHeads
+from stairwise._networks.network import Network
+from stairwise._networks.passes import apply
+from stairwise._options import Settings
+from stairwise._ordinal.methods import Layout, get_method
+from stairwise._study.jobs import NO_NECK
+from stairwise.torch import OrdinalLoss
+
+FOLD = Fold(np.arange(65), np.arange(65, 90))
+RECIPE = Recipe(epochs=4, batch_size=16, lr=3e-3, weight_decay=0.01, schedule="cosine")
+RANKS = (np.arange(90) % 3)[:, None]
+CPU = torch.device("cpu")
+
+
+def on_gpu(test):
+    needs = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+    return pytest.mark.gpu(needs(test))
+
+
+@pytest.fixture
+def source():
+    noise = torch.rand(90, 1, 32, 32, generator=torch.Generator().manual_seed(0))
+    images = (noise + torch.tensor(RANKS).view(-1, 1, 1, 1)) / 3
+    return Source(90, lambda rows: (images[rows],))
+
+
+@pytest.fixture
+def network(tiny_backbone):
+    settings = Settings.of(mode="finetune", size=32, channels=1, brightness=0.05)
+    backbone = ImageBackbone.start(tiny_backbone, settings, range(65))
+    heads = StackedHeads(1, backbone.width, NO_NECK, Layout(get_method("coral"), (3,)))
+    heads.initialise([0])
+    return Network(backbone, None, heads)
+
+
+def train(network, source, checkpoint, recipe=RECIPE, device=CPU, ranks=RANKS, **options):
+    network = copy.deepcopy(network)
+    options |= {"recipe": recipe, "seed": 0, "device": device, "checkpoint": checkpoint}
+    return network, finetune.train_network(network, source, ranks, FOLD, **options)
+
+
+def interrupt_at(share):
+    done = []
+
+    def advance(amount):
+        done.append(amount)
+        if sum(done) > share:
+            raise KeyboardInterrupt
+
+    return advance
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
+def test_an_interrupted_training_goes_on_to_the_same_weights(network, source, tmp_path, optimizer):
+    recipe = replace(RECIPE, optimizer=optimizer)
+    whole, curve = train(network, source, tmp_path / "a", recipe)
+    with pytest.raises(KeyboardInterrupt):
+        train(network, source, tmp_path / "b", recipe, advance=interrupt_at(0.6))
+    amounts = []
+    resumed, resumed_curve = train(network, source, tmp_path / "b", recipe, advance=amounts.append)
+    assert amounts[0] == 0.5
+    assert resumed_curve == curve
+    torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("patience", [None, 2])
+def test_the_last_epoch_is_kept_unless_there_is_a_patience(
+    network, source, tmp_path, patience, monkeypatch
+):
+    monkeypatch.setattr("stairwise._learners.step._has_bfloat16", lambda device: False)
+    ranks = np.concatenate([RANKS[:65], 2 - RANKS[65:]])
+    recipe = replace(RECIPE, epochs=8, patience=patience)
+    trained, curve = train(network, source, tmp_path / "a", recipe, ranks=ranks)
+    losses = [point.val_loss for point in curve]
+    outputs = apply(trained, source, FOLD.val, CPU)[0]
+    loss = OrdinalLoss(3, "coral")(outputs, torch.tensor(ranks[65:])).item()
+    assert min(losses) < losses[-1]
+    assert loss == pytest.approx(min(losses) if patience else losses[-1], rel=1e-5)
+    assert (len(curve) < 8) == bool(patience)
+
+
+def test_the_schedule_is_pytorchs_cosine():
+    ours, theirs = (make_optimizer([torch.zeros(1)], RECIPE, CPU) for _ in range(2))
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(theirs, 10)
+    for step in range(10):
+        set_rate(ours, RECIPE, step / 10)
+        assert ours.param_groups[0]["lr"] == pytest.approx(schedule.get_last_lr()[0])
+        theirs.step()
+        schedule.step()
+
+
+@on_gpu
+@pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
+def test_replayed_steps_equal_plain_ones(optimizer):
+    device = torch.device("cuda")
+    recipe = replace(RECIPE, optimizer=optimizer)
+    replayed = torch.nn.Linear(8, 1, device=device)
+    plain = copy.deepcopy(replayed)
+    ours = make_optimizer(replayed.parameters(), recipe, device, capturable=True)
+    theirs = make_optimizer(plain.parameters(), recipe, device)
+    step = Step(lambda x: replayed(x).float().square().mean(), ours, device)
+    for index, x in enumerate(torch.randn(12, 16, 8, device=device)):
+        for each in (ours, theirs):
+            set_rate(each, recipe, index / 12)
+        step(x)
+        with mixed_precision(device):
+            loss = plain(x).float().square().mean()
+        loss.backward()
+        theirs.step()
+        theirs.zero_grad()
+    assert step.graph is not None
+    torch.testing.assert_close(replayed.state_dict(), plain.state_dict(), rtol=0, atol=1e-4)
+
+
+@on_gpu
+def test_a_network_that_waits_for_the_host_is_not_recorded():
+    device = torch.device("cuda")
+    layer = torch.nn.Linear(8, 1, device=device)
+    optimizer = make_optimizer(layer.parameters(), RECIPE, device, capturable=True)
+    step = Step(lambda x: layer(x).float().mean() * x.max().item(), optimizer, device)
+    for x in torch.rand(6, 4, 8, device=device):
+        step(x)
+    assert step.graph is None
+    assert step.total.isfinite()
+
+
+@on_gpu
+def test_a_gpu_learns_resumes_and_never_waits_inside_an_epoch(
+    network, source, tmp_path, monkeypatch
+):
+    device, recipe, fetch = torch.device("cuda", 0), replace(RECIPE, epochs=12), finetune.batches
+    with pytest.raises(KeyboardInterrupt):
+        train(network, source, tmp_path / "a", recipe, device, advance=interrupt_at(0.4))
+    epochs = []
+
+    def watched(*arguments):
+        epochs.append(None)
+        # The first epoch records the graph, which waits once.
+        torch.cuda.set_sync_debug_mode("error" if len(epochs) > 1 else "default")
+        try:
+            yield from fetch(*arguments)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+
+    monkeypatch.setattr(finetune, "batches", watched)
+    _, curve = train(network, source, tmp_path / "a", recipe, device)
+    assert len(epochs) == 8
+    assert curve[-1].train_loss < 0.7 * curve[0].train_loss

@@ -1,0 +1,12 @@
+import runpy
+from pathlib import Path
+
+SIMULATION = Path(__file__).parents[3] / "benchmarks" / "interval_coverage.py"
+
+
+def test_intervals_hold_the_true_kappa_only_if_patients_are_resampled():
+    coverage = runpy.run_path(str(SIMULATION))["coverage"]
+    size = {"patients": 400, "resamples": 300, "reference": 300_000}
+    for share in coverage(studies=600, **size).values():
+        assert 0.93 <= share <= 0.97
+    assert max(coverage(studies=60, by_patient=False, **size).values()) < 0.85

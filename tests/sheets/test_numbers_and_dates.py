@@ -1,0 +1,115 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from stairwise._errors import Problems, StairwiseError
+from stairwise._options import InputOptions
+from stairwise._sheets.dates import parse_moment, parse_times
+from stairwise._sheets.decimals import parse_numbers
+from stairwise._sheets.sheet import read_sheet
+
+
+@pytest.fixture
+def column(tmp_path):
+    def save(cells, delimiter=";", other="a"):
+        pd.DataFrame({"x": cells, "y": other}).to_csv(
+            tmp_path / "a.csv", sep=delimiter, index=False
+        )
+        return read_sheet(tmp_path / "a.csv", ["x"], InputOptions())
+
+    return save
+
+
+def hours(text):
+    return pd.Timestamp(text).timestamp() / 3600
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["1,5", "1.234", "1.234,5", "1,234"], [1.5, 1234, 1234.5, 1.234]),
+        (["1.5", "1.234", "1,234.5", "1,234"], [1.5, 1.234, 1234.5, 1234]),
+        (["1 234,5", "1\u202f234", "1'234.5", "0,125"], [1234.5, 1234, 1234.5, 0.125]),
+        (["−3", "１２", "1e-3", "+.5", "2."], [-3, 12, 0.001, 0.5, 2]),
+        (["", "NA", "n/a", "?", "NaN"], [np.nan] * 5),
+    ],
+)
+def test_numbers_as_people_write_them(column, cells, expected):
+    values, other = parse_numbers(column(cells), "x", None)
+    np.testing.assert_array_equal(values, expected)
+    assert not other.any()
+
+
+def test_other_text_is_never_a_number(column):
+    cells = ["<5", "5 kg", "(5)", "5-", "inf", "1e999", "#DIV/0!", "10²", "1_000", "1.2.3", "e5"]
+    values, other = parse_numbers(column(cells), "x", None)
+    assert other.all()
+    assert np.isnan(values).all()
+
+
+def test_a_number_that_reads_two_ways_needs_evidence_or_the_flag(column):
+    with pytest.raises(StairwiseError, match=r"row 3, column 'x': '1\.234'.*--decimal"):
+        parse_numbers(column(["7", "1.234"]), "x", None)
+    assert parse_numbers(column(["1.234"]), "x", ",")[0] == 1234
+    assert parse_numbers(column(["1.234"], other="2,5"), "x", None)[0] == 1234
+    assert parse_numbers(column(["1.234"], ","), "x", None)[0] == 1.234
+
+
+def test_stored_numbers_ignore_the_decimal_flag():
+    sheet = read_sheet(pd.DataFrame({"x": [1.234]}), ["x"], InputOptions())
+    assert parse_numbers(sheet, "x", ",")[0] == 1.234
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["2024-02-01", "2024-03-31 14:30"],
+        ["2024/2/1", "2024-03-31T14:30:00.0"],
+        ["01/02/2024", "31/03/2024 14:30"],
+        ["2/1/24 12:00 AM", "3/31/24 2:30 PM"],
+        ["01.02.2024", "31.03.2024, 14:30:00"],
+        ["1 Feb 2024", "March 31, 2024 14:30"],
+        ["01FEB2024", "31-Mar-24 14:30"],
+        ["20240201", "20240331 14:30"],
+        ["2024-02-01T00:00Z", "2024-03-31 20:00+05:30"],
+    ],
+)
+def test_dates_as_people_write_them(column, cells):
+    times, is_timestamp = parse_times(column(cells), "x", InputOptions(), Problems())
+    assert is_timestamp
+    assert times.tolist() == [hours("2024-02-01"), hours("2024-03-31 14:30")]
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (["01/02/2024", "03/03/2024"], "row 2.*--date-order"),
+        (["13/02/2024", "02/13/2024"], "day first, but"),
+        (["2024-02-01 10:00Z", "2024-02-01 10:00"], "time zone"),
+        (["2024-02-01", "2024-02-02", "2024-02-30"], "row 4.*2024-02-30"),
+        (["2024-02-01", "2024-02-02", "45000"], "row 4.*45000"),
+        (["1", ""], "row 3"),
+    ],
+)
+def test_doubtful_times_are_refused(column, cells, message):
+    def check():
+        problems = Problems()
+        parse_times(column(cells), "x", InputOptions(), problems)
+        problems.raise_any()
+
+    with pytest.raises(StairwiseError, match=message):
+        check()
+
+
+def test_the_flag_settles_the_order_and_numbers_stay_numbers(column):
+    options = InputOptions(date_order="mdy")
+    assert parse_times(column(["01/02/2024"]), "x", options, Problems())[0] == hours("2024-01-02")
+    times, is_timestamp = parse_times(column(["0,5", "2024"]), "x", options, Problems())
+    assert (times.tolist(), is_timestamp) == ([0.5, 2024], False)
+
+
+def test_the_start_of_the_test_must_be_clear_and_of_the_columns_kind():
+    assert parse_moment("2024-02-01", True, InputOptions()) == hours("2024-02-01")
+    for text, is_timestamp in (("01/02/2024", True), ("2024", True), ("2024-02-01", False)):
+        with pytest.raises(StairwiseError, match="--test-from"):
+            parse_moment(text, is_timestamp, InputOptions())

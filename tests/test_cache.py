@@ -1,0 +1,78 @@
+import os
+import stat
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from stairwise._cache import RowCache, cache_root, cache_size, clear_cache
+from stairwise._errors import StairwiseError
+
+
+def cache(root, side=1):
+    return RowCache(root, "things", {"side": side}, np.float32)
+
+
+def test_rows_come_back_by_key_and_recipe(tmp_path):
+    assert cache(tmp_path).missing(["a", "b", "a"]).tolist() == [0, 1]
+    cache(tmp_path).add(["a", "b"], [np.ones((2, 3)), np.arange(2)])
+    rows = cache(tmp_path).open(["b", "a", "b"])
+    assert (len(rows), rows[1].shape, rows[1].dtype) == (3, (2, 3), np.float32)
+    assert rows.take([0, 2]).tolist() == [[0, 1], [0, 1]]
+    assert cache(tmp_path, side=2).missing(["a"]).tolist() == [0]
+
+
+def test_many_writers_and_shards_hold_no_files_open(tmp_path):
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda i: cache(tmp_path).add([str(i % 150)], [[i % 150]]), range(200)))
+    free = os.dup(0)
+    os.close(free)
+    rows = cache(tmp_path).open([str(i) for i in range(150)])
+    assert rows.take(range(150))[:, 0].tolist() == list(range(150))
+    after = os.dup(0)
+    os.close(after)
+    assert after <= free
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda b: b"", lambda b: b[:-5], lambda b: b[4:], lambda b: b"\1" + b[1:], lambda b: b[::-1]],
+)
+def test_a_damaged_shard_counts_as_missing(tmp_path, damage):
+    cache(tmp_path).add(["a"], [np.ones(9)])
+    (shard,) = tmp_path.rglob("*.rows")
+    shard.write_bytes(damage(shard.read_bytes()))
+    assert cache(tmp_path).missing(["a"]).tolist() == [0]
+    cache(tmp_path).add(["a"], [np.ones(9)])
+    assert cache(tmp_path).open(["a"])[0].sum() == 9
+
+
+def test_a_copied_shard_is_still_good(tmp_path):
+    cache(tmp_path).add(["a"], [np.ones(9)])
+    next(tmp_path.rglob("*.rows")).touch()
+    assert not len(cache(tmp_path).missing(["a"]))
+
+
+@pytest.mark.skipif(os.name != "posix", reason="POSIX permissions")
+def test_only_the_owner_can_read_it(tmp_path):
+    cache(tmp_path / "new").add(["a"], [np.ones(1)])
+    assert [stat.S_IMODE(p.stat().st_mode) for p in tmp_path.rglob("*")] == [0o700, 0o700, 0o600]
+
+
+def test_clearing_leaves_other_files(tmp_path):
+    (tmp_path / "thesis.rows").write_text("mine")
+    cache(tmp_path).add(["a"], [np.ones(100)])
+    assert cache_size(tmp_path) > 400
+    clear_cache(tmp_path)
+    assert ([path.name for path in tmp_path.iterdir()], cache_size(tmp_path)) == (
+        ["thesis.rows"],
+        0,
+    )
+
+
+def test_where_it_is(tmp_path, monkeypatch):
+    monkeypatch.setenv("STAIRWISE_CACHE", str(tmp_path / "a"))
+    assert (cache_root(None), cache_root(tmp_path)) == (tmp_path / "a", tmp_path)
+    (tmp_path / "a").write_text("a file")
+    with pytest.raises(StairwiseError, match="--cache"):
+        cache(tmp_path / "a").add(["a"], [np.ones(1)])
