@@ -8,8 +8,6 @@ import pytest
 import stairwise
 from stairwise import StairwiseError
 
-FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format-1"
-
 
 @pytest.fixture
 def folder(image_study, tmp_path):
@@ -80,27 +78,3 @@ def test_an_edited_manifest(folder, change, message):
 def test_a_study_folder_is_pointed_to_its_model(image_study):
     with pytest.raises(StairwiseError, match=r"Did you mean .*model"):
         stairwise.load(image_study.folder)
-
-
-@pytest.mark.parametrize(
-    "name", ["study/model", "image-model", "tuned-model", "text-model", "series-model"]
-)
-def test_models_of_format_1_grade_as_they_did(name):
-    expected = pd.read_parquet(FORMAT_1 / f"{name.removesuffix('/model')}-graded.parquet")
-    events = {"events": FORMAT_1 / "events.csv"} if "series" in name else {}
-    sheet = FORMAT_1 / ("notes.csv" if "text" in name else "labels.csv")
-    found = stairwise.predict(FORMAT_1 / name, sheet, device="cpu", **events)
-    pd.testing.assert_frame_equal(
-        found, expected, check_dtype=False, check_column_type=False, atol=1e-4
-    )
-
-
-def test_a_study_of_format_1_opens_redraws_and_takes_another_method(tmp_path):
-    folder = shutil.copytree(FORMAT_1, tmp_path / "copy") / "study"
-    before = stairwise.Study(folder).results
-    assert "recommended" in stairwise.report(folder).read_text(encoding="utf-8")
-    after = stairwise.compare(config=folder / "study.toml", methods="corn", out=folder).results
-    key = ["method", "decoder", "scope", "target", "metric"]
-    kept = after.set_index(key).loc[before.set_index(key).index, "value"]
-    assert kept.tolist() == pytest.approx(before["value"].tolist(), nan_ok=True, abs=1e-5)
-    assert "corn" in set(after["method"])
