@@ -56,6 +56,9 @@ class InMemory:
     summary: Summary
     tables: dict
 
+    def has(self, name):
+        return name in self.tables
+
     def table(self, name):
         return self.tables[name]
 

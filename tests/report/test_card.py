@@ -17,7 +17,7 @@ def test_every_card_states_its_limits_and_nothing_private(study_of, case):
 
 def test_the_card_holds_the_data_the_split_and_scores_with_intervals(study_of):
     study = study_of("plain")
-    card = model_card(study)
+    card = " ".join(model_card(study).split())  # Cells are padded to align the columns.
     score = (
         study.table("results")
         .query("recommended and target == 'grade' and metric == 'mae'")

@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 
 def print_ranking(study: Study) -> None:
     from stairwise._ordinal.metrics import KAPPAS
-    from stairwise._report.selection import Findings
-    from stairwise._report.wording import opening
+    from stairwise._report.findings import Findings
+    from stairwise._report.headline import opening
 
     found = Findings(study._saved)
     metric = found.metric

@@ -1,52 +1,33 @@
 """The model card: what a model folder was trained on, how good it is, and its limits."""
 
-from __future__ import annotations
-
-import re
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from stairwise._options import Settings
-from stairwise._report import tables
-from stairwise._report.paragraph import (
-    NOT_THE_PAPERS_WEIGHTS,
-    grouping_sentence,
-    methods_section,
-    split_sentence,
-)
-from stairwise._report.selection import Findings, scales
-from stairwise._report.table import Table
-from stairwise._report.terms import (
-    NOT_A_DEVICE,
-    counted,
-    listed,
-    number,
-    percent,
-    row_noun,
-    term,
-)
-from stairwise._report.wording import cautions, opening
+from stairwise._report import methods_text
+from stairwise._report.findings import Findings, scales
+from stairwise._report.formatting import counted, listed, number, percent
+from stairwise._report.glossary import NOT_A_DEVICE, row_noun, term
+from stairwise._report.headline import cautions, opening
+from stairwise._report.sections.data import counts_table
+from stairwise._report.sections.recommended import score_tables
+from stairwise._report.table_formats import escape_markdown, to_markdown
+from stairwise._study.saved import Saved
 from stairwise._study.tables import Row
-
-if TYPE_CHECKING:
-    from stairwise._study.saved import Saved
 
 
 def model_card(study: Saved) -> str:
     """The card, in Markdown, of a study's recommended model."""
-    found = Findings(study)
-    scores = [tables.overall(found)]
-    if len(found.targets) > 1:
-        scores.append(tables.by_target(found))
+    findings = Findings(study)
+    headline = escape_markdown(" ".join(opening(findings)))
     return _card(
-        found.settings,
+        findings.settings,
         study.table("levels"),
-        found.saved,
-        scores=[_escape(" ".join(opening(found))), *map(_markdown, scores)],
-        methods=methods_section(found),
-        warnings=cautions(found),
+        findings.saved,
+        scores=[headline, *map(to_markdown, score_tables(findings))],
+        methods=methods_text.methods_paragraphs(findings),
+        warnings=cautions(findings),
     )
 
 
@@ -64,7 +45,7 @@ def untested_card(
 ) -> str:
     """The card of a model from `fit`, which has a validation score and no test.
 
-    `about` is the backbone's sentence on its weights.
+    `about` is a sentence that describes the backbone's weights.
     """
     first = level_counts[level_counts["target"] == level_counts["target"].iloc[0]]
     rows = int(first[["train", "val"]].to_numpy().sum())
@@ -75,8 +56,8 @@ def untested_card(
     )
     methods = [
         f"The data were {counted(rows, row_noun(settings))}.",
-        split_sentence(settings, folds, tested=False),
-        grouping_sentence(settings),
+        methods_text.split_sentence(settings, folds, tested=False),
+        methods_text.grouping_sentence(settings),
         about,
     ]
     return _card(
@@ -101,9 +82,9 @@ def _card(
     noun = row_noun(settings)
     columns = [*filter(None, (settings.image, settings.text, settings.id, settings.start))]
     columns += settings.features
-    events = " --events FILE" * (settings.kind == "series")
+    events = " --events FILE" if settings.kind == "series" else ""
     facts = [
-        f"Input: {noun}s, from the column{'s' * (len(columns) > 1)} {listed(columns)}",
+        f"Input: {noun}s, from the {'columns' if len(columns) > 1 else 'column'} {listed(columns)}",
         f"Backbone: {row.backbone}",
         f"Method: {row.method}",
         f"Decoder: {row.decoder}",
@@ -124,9 +105,9 @@ def _card(
     if row.decoder.startswith("max-kappa") or row.decoder == "cut-points":
         limits.append("Its decoder was fitted to how common each level was in these data.")
     if settings.pretrained:
-        limits.append(f"{NOT_THE_PAPERS_WEIGHTS} They keep their own licence.")
+        limits.append(f"{methods_text.NOT_THE_PAPERS_WEIGHTS} They keep their own licence.")
     blocks = [
-        f"# Model card: {_escape(listed(settings.target))}",
+        f"# Model card: {escape_markdown(listed(settings.target))}",
         f"**{NOT_A_DEVICE}**",
         _bullets(facts),
         f"To use it, run `stairwise predict MODEL INPUT{events} --out FILE`, where MODEL is this "
@@ -134,27 +115,13 @@ def _card(
         "## Scores",
         *scores,
         "## Data and training",
-        *map(_escape, methods),
-        _markdown(tables.level_counts(level_counts, settings)),
+        *map(escape_markdown, methods),
+        to_markdown(counts_table(level_counts, noun, nested=settings.test == "all")),
         "## Limits",
         _bullets(limits),
     ]
     return "\n\n".join(blocks) + "\n"
 
 
-def _escape(text: str) -> str:
-    # An underscore between two letters is no mark-up, and names are full of them.
-    return re.sub(r"[\\`*\[\]<>|$&~#]|(?<!\w)_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))
-
-
 def _bullets(items: Iterable[str]) -> str:
-    return "\n".join(f"- {_escape(item)}" for item in items)
-
-
-def _markdown(table: Table) -> str:
-    lines = [
-        [_escape(column.title) for column in table.columns],
-        ["---" if column.words else "---:" for column in table.columns],
-        *([_escape(column.cells[line]) for column in table.columns] for line in table.lines),
-    ]
-    return "\n".join([_escape(table.caption), "", *(f"| {' | '.join(line)} |" for line in lines)])
+    return "\n".join(f"- {escape_markdown(item)}" for item in items)

@@ -1,25 +1,35 @@
-"""Matplotlib without pyplot: one style, margins in inches, and SVG whose text stays text."""
-
-from __future__ import annotations
+"""What all figures share: the style, layout in inches, and conversion to SVG."""
 
 import io
 import re
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
+from matplotlib.textpath import text_to_path
+
+from stairwise._report.blocks import Drawing
 
 INK, MUTED, FAINT, ACCENT, WARM = "#1d2733", "#66717e", "#dfe4e9", "#14608f", "#b4560f"
 PALE_ACCENT = "#e9f2f8"
-# Apart in lightness as well as hue, and each dark enough to be read as text.
-PALETTE = (
-    *(ACCENT, WARM, "#1b7f5c", "#8a4a9e", "#b5314c"),
-    *("#7d7216", "#3d4450", "#2391b0", "#c2609a", "#7a5138"),
-)
+# These differ in lightness as well as hue, and each is dark enough for text.
+PALETTE = [
+    ACCENT,
+    WARM,
+    "#1b7f5c",
+    "#8a4a9e",
+    "#b5314c",
+    "#7d7216",
+    "#3d4450",
+    "#2391b0",
+    "#c2609a",
+    "#7a5138",
+]
+PAGE_WIDTH, ROW_HEIGHT = 9.4, 0.205  # inches
 FONT_SIZE = 9
 
 _STYLE = {
@@ -46,55 +56,43 @@ _STYLE = {
 }
 
 
-@dataclass(frozen=True)
-class Drawing:
-    """A finished figure. `name` is the stem of the file it downloads as."""
-
-    name: str
-    caption: str
-    svg: str
-    inches: float
-
-
 @contextmanager
-def styled() -> Iterator[None]:
+def report_style() -> Iterator[None]:
     """Draw in the report's style, whatever the user's matplotlibrc says."""
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
-        # The browser supplies the glyphs; matplotlib's fonts only measure.
+        # The browser draws the text with its own fonts. Matplotlib only measures it.
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         yield
 
 
-def panel(figure: Figure, left: float, bottom: float, width: float, height: float) -> Axes:
-    """Axes placed in inches. A layout engine would take longer than all the drawing."""
-    across, up = figure.get_size_inches()
-    return figure.add_axes((left / across, bottom / up, width / across, height / up))
+def add_axes(figure: Figure, left: float, bottom: float, width: float, height: float) -> Axes:
+    """Add axes at a position in inches. A layout engine would take longer than the drawing."""
+    total_width, total_height = figure.get_size_inches()
+    box = (left / total_width, bottom / total_height, width / total_width, height / total_height)
+    return figure.add_axes(box)
 
 
-def short(label: str, most: int = 18) -> str:
-    """A label on one line, cut in the middle: names tend to differ at their ends."""
+def shorten(label: str, max_length: int = 18) -> str:
+    """Put a label on one line. A long one loses its middle, as names often differ at the end."""
     label = "".join(letter if letter.isprintable() else " " for letter in label)
-    keep = (most - 1) // 2
-    return label if len(label) <= most else f"{label[:keep]}…{label[-keep:]}"
+    keep = (max_length - 1) // 2
+    return label if len(label) <= max_length else f"{label[:keep]}…{label[-keep:]}"
 
 
-def text_inches(labels: Iterable[str]) -> float:
-    """Room for the longest of these labels."""
-
-    def ems(letter: str) -> float:
-        if letter in " /-.,:()filjtr":
-            return 0.36
-        return 1.0 if letter in "mwMW%…" or ord(letter) > 0x2E7F else 0.6 + 0.14 * letter.isupper()
-
-    return max(sum(map(ems, label)) for label in labels) * FONT_SIZE / 72
+def text_width(labels: Iterable[str], weight: str = "normal") -> float:
+    """The width of the widest label, in inches."""
+    font = FontProperties(weight=weight)
+    sizes = [text_to_path.get_text_width_height_descent(text, font, False) for text in labels]
+    return max((width for width, _, _ in sizes), default=0) / 72
 
 
-def finish(figure: Figure, name: str, caption: str) -> Drawing:
-    written = io.StringIO()
+def to_drawing(figure: Figure, name: str, caption: str) -> Drawing:
+    """Convert a figure to SVG that can stand inline, and is the same on every run."""
+    buffer = io.StringIO()
     with matplotlib.rc_context({"svg.hashsalt": name}):
-        silent = dict.fromkeys(["Creator", "Date", "Format", "Type"])
-        figure.savefig(written, format="svg", dpi=150, metadata=silent)
-    svg = written.getvalue()
-    # Groups are numbered afresh in every figure, and one page may not repeat an id.
+        no_metadata = dict.fromkeys(["Creator", "Date", "Format", "Type"])
+        figure.savefig(buffer, format="svg", dpi=150, metadata=no_metadata)
+    svg = buffer.getvalue()
+    # Every figure numbers its groups from one, and ids must be unique within the page.
     svg = re.sub(r'<g id="[^"]*"', "<g", svg[svg.index("<svg") :])
     return Drawing(name, caption, re.sub(r"\s*\n\s*", " ", svg), figure.get_figwidth())

@@ -1,30 +1,26 @@
-"""report.html: one page that needs no network and runs no script."""
-
-from __future__ import annotations
+"""Write report.html: one page that needs no network and runs no script."""
 
 import base64
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import jinja2
 
 from stairwise._files import write_text
-from stairwise._ordinal.methods import get_method, method_names
-from stairwise._report import comparison_figures, paragraph, tables, target_figures, terms, wording
-from stairwise._report.drawing import styled
-from stairwise._report.selection import Findings
-
-if TYPE_CHECKING:
-    from stairwise._study.saved import Saved
+from stairwise._report.findings import Findings
+from stairwise._report.formatting import counted, listed
+from stairwise._report.glossary import NOT_A_DEVICE
+from stairwise._report.sections import build_sections
+from stairwise._report.table_formats import to_csv, to_latex
+from stairwise._study.saved import Saved
 
 
 def write_report(study: Saved, *, gallery: Sequence[tuple[str, bytes | None]] = ()) -> Path:
-    """Draw the study's report from its saved results.
+    """Draw the study's report from its saved results, and return the path of the page.
 
-    `gallery` holds a caption and perhaps a PNG for each case to show. Without it the page
-    holds nothing of any one patient.
+    `gallery` holds a caption and an optional PNG image for each case to show. Without it, the
+    page holds no data of any individual patient.
     """
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("stairwise._report"),
@@ -33,30 +29,33 @@ def write_report(study: Saved, *, gallery: Sequence[tuple[str, bytes | None]] = 
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(data_url=_data_url, file_name=_file_name)
-    found = Findings(study)
-    with styled():
-        page = environment.get_template("report.html").render(
-            found=found,
-            gallery=gallery,
-            method_summaries=_method_summaries(found),
-            comparison_figures=comparison_figures,
-            paragraph=paragraph,
-            tables=tables,
-            target_figures=target_figures,
-            terms=terms,
-            wording=wording,
-        )
+    environment.filters.update(
+        data_url=_data_url, file_name=_file_name, to_csv=to_csv, to_latex=to_latex
+    )
+    findings = Findings(study, gallery)
+    targets = findings.targets
+    page = environment.get_template("report.html").render(
+        graded=listed(targets) if len(targets) < 3 else counted(len(targets), "target"),
+        source=findings.source,
+        subtitle=_subtitle(findings),
+        sections=build_sections(findings),
+        disclaimer=NOT_A_DEVICE,
+        versions=findings.summary.versions,
+    )
     path = study.folder / "report.html"
     write_text(path, page)
     return path
 
 
-def _method_summaries(found: Findings) -> dict[str, str]:
-    """A user's own method is left out when it is not registered in this process."""
-    specs = sorted({row.method for row in found.combinations})
-    known = [spec for spec in specs if spec.partition(":")[0] in method_names()]
-    return {spec: get_method(spec).summary for spec in known}
+def _subtitle(findings: Findings) -> str:
+    study = f"A stairwise study of {findings.data_size}"
+    if not findings.combinations:
+        return f"{study}."
+    parts = "backbone, method and decoder" if len(findings.backbones) > 1 else "method and decoder"
+    return (
+        f"{study}: {counted(findings.summary.trainings, 'training')}, "
+        f"{counted(len(findings.combinations), 'combination')} of {parts}."
+    )
 
 
 def _data_url(content: str | bytes, media_type: str) -> str:

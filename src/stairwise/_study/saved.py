@@ -60,6 +60,10 @@ class Saved:
         except (OSError, ValidationError):
             raise self._unfinished(SUMMARY) from None
 
+    def has(self, name: str) -> bool:
+        """Whether the study saved a table of this name."""
+        return table_path(self.folder, name).is_file()
+
     def table(self, name: str) -> pd.DataFrame:
         if name not in TABLES:
             raise unknown("table", name, TABLES)

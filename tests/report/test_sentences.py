@@ -4,10 +4,10 @@ import math
 import pytest
 
 from stairwise._options import Settings
-from stairwise._report import paragraph
-from stairwise._report.selection import Findings, places
-from stairwise._report.terms import Score, with_interval
-from stairwise._report.wording import cautions, opening
+from stairwise._report import methods_text
+from stairwise._report.findings import Findings, places
+from stairwise._report.formatting import Score, with_interval
+from stairwise._report.headline import cautions, opening
 
 
 def headline(study):
@@ -102,14 +102,14 @@ def test_figures_are_printed_as_in_a_paper():
     ],
 )
 def test_the_split_is_described_from_the_settings(options, phrase):
-    assert phrase in paragraph.split_sentence(Settings.of(image="image", **options), 5)
+    assert phrase in methods_text.split_sentence(Settings.of(image="image", **options), 5)
 
 
 def test_fine_tuning_is_described_from_the_settings(study_of):
     study = copy.copy(study_of("plain"))
     recipe = {"mode": "finetune", "optimizer": "sgd", "lr": {"resnet18": 0.003}, "epochs": 7}
     study.settings = study.settings.model_copy(update=recipe | {"flip": True, "rotation": 0})
-    text = " ".join(paragraph.methods_section(Findings(study)))
+    text = " ".join(methods_text.methods_paragraphs(Findings(study)))
     assert "SGD, a learning rate of 0.003 and 7 epochs. The last epoch was kept." in text
     assert "horizontal flips" in text
     assert "rotation" not in text

@@ -1,12 +1,12 @@
 """The methods section of a paper, written from the settings that were used."""
 
-from __future__ import annotations
+from collections.abc import Iterator
 
 from stairwise._cohort.cohort import MISSING_LEVEL
 from stairwise._options import Settings
-from stairwise._report.selection import Findings
-from stairwise._report.tables import sides_of
-from stairwise._report.terms import counted, group_noun, listed, percent, row_noun, size, term
+from stairwise._report.findings import Findings, split_titles
+from stairwise._report.formatting import counted, listed, percent
+from stairwise._report.glossary import group_noun, row_noun, term
 
 OPTIMIZERS = {"adamw": "AdamW", "adam": "Adam", "sgd": "SGD"}
 NOT_THE_PAPERS_WEIGHTS = (
@@ -15,12 +15,10 @@ NOT_THE_PAPERS_WEIGHTS = (
 )
 
 
-def methods_section(found: Findings) -> list[str]:
+def methods_paragraphs(findings: Findings) -> list[str]:
     """Three paragraphs: the data, the training, and the statistics."""
-    return [
-        " ".join(filter(None, sentences))
-        for sentences in (_data(found), _training(found), _statistics(found))
-    ]
+    paragraphs = (_data(findings), _training(findings), _statistics(findings))
+    return [" ".join(filter(None, sentences)) for sentences in paragraphs]
 
 
 def split_sentence(settings: Settings, folds: int, *, tested: bool = True) -> str:
@@ -54,44 +52,44 @@ def grouping_sentence(settings: Settings) -> str:
     return f"No grouping was given, so each {row_noun(settings)} was taken to be independent."
 
 
-def _data(found: Findings) -> list[str]:
-    settings, summary = found.settings, found.summary
-    sharing: dict[tuple[str, ...], list[str]] = {}
-    for target, levels in found.levels.items():
-        sharing.setdefault(tuple(levels), []).append(target)
+def _data(findings: Findings) -> Iterator[str]:
+    settings, summary = findings.settings, findings.summary
+    targets_by_scale: dict[tuple[str, ...], list[str]] = {}
+    for target, levels in findings.levels.items():
+        targets_by_scale.setdefault(tuple(levels), []).append(target)
     scales = "; ".join(
         f"{listed(targets)} on {len(levels)} levels ({', '.join(levels)})"
-        for levels, targets in sharing.items()
+        for levels, targets in targets_by_scale.items()
     )
-    counts = found.study.table("levels")
+    counts = findings.study.table("levels")
     unlabelled = counts[counts["level"] == MISSING_LEVEL]
-    missing = int(unlabelled[list(sides_of(settings))].to_numpy().sum())
-    test = size(settings, summary.test_rows, summary.test_groups)
-    return [
-        f"The data were {size(settings, summary.rows, summary.groups)}, graded for {scales}.",
-        f"Further rows of the sheet ({summary.skipped:,}) were excluded." * bool(summary.skipped),
-        f"Missing labels ({missing:,}) were left out for their own target only." * bool(missing),
-        split_sentence(settings, summary.folds),
-        "" if found.nested else f"The test set held {test}.",
-        grouping_sentence(settings),
-    ]
+    missing = int(unlabelled[list(split_titles(findings.nested))].to_numpy().sum())
+    yield f"The data were {findings.data_size}, graded for {scales}."
+    if summary.skipped:
+        yield f"Further rows of the sheet ({summary.skipped:,}) were excluded."
+    if missing:
+        yield f"Missing labels ({missing:,}) were left out for their own target only."
+    yield split_sentence(settings, summary.folds)
+    if not findings.nested:
+        yield f"The test set held {findings.test_size}."
+    yield grouping_sentence(settings)
 
 
-def _training(found: Findings) -> list[str]:
-    settings, summary = found.settings, found.summary
-    methods = sorted({row.method for row in found.combinations})
-    alike = " on the same rows" * (len(methods) > 1)
-    seeds = f"{settings.repeats} seeds from {settings.seed}"
-    return [
+def _training(findings: Findings) -> Iterator[str]:
+    settings, summary, methods = findings.settings, findings.summary, sorted(findings.methods)
+    same_rows = " on the same rows" if len(methods) > 1 else ""
+    seeds = f"{settings.repeats} seeds from" if settings.repeats > 1 else "seed"
+    yield (
         f"With stairwise {summary.versions['stairwise']} we trained "
-        f"{counted(len(methods), 'method')} ({', '.join(methods)}){alike}, "
-        f"{counted(summary.trainings, 'training')} in all "
-        f"({seeds if settings.repeats > 1 else f'seed {settings.seed}'}).",
-        *(f"Backbone {name}: {summary.backbones[name]}" for name in found.backbones),
-        _inputs(settings),
-        _recipe(found),
-        "Levels were weighed equally in the loss." if settings.class_weight else "",
-    ]
+        f"{counted(len(methods), 'method')} ({', '.join(methods)}){same_rows}, "
+        f"{counted(summary.trainings, 'training')} in all ({seeds} {settings.seed})."
+    )
+    for name in findings.backbones:
+        yield f"Backbone {name}: {summary.backbones[name]}"
+    yield _inputs(settings)
+    yield _recipe(findings)
+    if settings.class_weight:
+        yield "Levels were weighed equally in the loss."
 
 
 def _inputs(settings: Settings) -> str:
@@ -100,7 +98,7 @@ def _inputs(settings: Settings) -> str:
     if not settings.pretrained:
         return ""
     if settings.mode != "finetune":
-        pixels = f", on images of {settings.size} pixels a side" * (settings.kind == "image")
+        pixels = f", on images of {settings.size} pixels a side" if settings.kind == "image" else ""
         return f"Only small heads were trained{pixels}."
     if settings.kind == "text":
         return "All weights were fine-tuned."
@@ -117,10 +115,10 @@ def _inputs(settings: Settings) -> str:
     return f"All weights were fine-tuned at {settings.size} pixels, with {varied}."
 
 
-def _recipe(found: Findings) -> str:
-    settings = found.settings
+def _recipe(findings: Findings) -> str:
+    settings = findings.settings
     rates = settings.lr if isinstance(settings.lr, dict) else {"": settings.lr}
-    rates = {name: rate for name, rate in rates.items() if name in found.backbones} or rates
+    rates = {name: rate for name, rate in rates.items() if name in findings.backbones} or rates
     parts = []
     if settings.optimizer:
         parts.append(OPTIMIZERS[settings.optimizer])
@@ -136,7 +134,8 @@ def _recipe(found: Findings) -> str:
     if settings.batch_size:
         parts.append(f"batches of {settings.batch_size}")
     if settings.epochs:
-        parts.append("at most " * bool(settings.patience) + counted(settings.epochs, "epoch"))
+        epochs = counted(settings.epochs, "epoch")
+        parts.append(f"at most {epochs}" if settings.patience else epochs)
     stop = "The last epoch was kept."
     if settings.patience:
         stop = (
@@ -146,22 +145,27 @@ def _recipe(found: Findings) -> str:
     return f"Training used {listed(parts)}. {stop}" if parts else ""
 
 
-def _statistics(found: Findings) -> list[str]:
-    settings, name = found.settings, term(found.metric).name
-    mean = ", averaged over the targets" * (len(found.targets) > 1)
-    nested = (
-        "All of this was settled inside each outer fold, and metrics use the pooled outer "
-        "predictions. The saved model was refitted on all the data and was not itself tested."
-    )
-    return [
+def _statistics(findings: Findings) -> Iterator[str]:
+    yield (
         "Probabilities were calibrated, and decoders and intervals of levels (approximately "
-        f"{percent(settings.coverage)}, conformal) were fitted, on the pooled validation rows.",
-        f"The backbone, method and decoder were chosen there too, by {name}{mean}.",
-        nested if found.nested else "No test label took part in fitting or in that choice.",
-        "Trainings were scored singly (mean and SD) and with their predictions averaged."
-        * found.is_ensemble,
-        f"The 95% confidence intervals come from {settings.resamples:,} bootstrap resamples of the "
-        f"test {group_noun(settings)}s, and leave out the variation between trainings.",
-        "Paired differences were corrected for their number by the bootstrap max-T method."
-        * bool(found.differences),
-    ]
+        f"{percent(findings.coverage)}, conformal) were fitted, on the pooled validation rows."
+    )
+    metric = term(findings.metric).name
+    mean = ", averaged over the targets" if findings.several_targets else ""
+    yield f"The backbone, method and decoder were chosen there too, by {metric}{mean}."
+    if findings.nested:
+        yield (
+            "All of this was settled inside each outer fold, and metrics use the pooled outer "
+            "predictions. The saved model was refitted on all the data and was not itself tested."
+        )
+    else:
+        yield "No test label took part in fitting or in that choice."
+    if findings.is_ensemble:
+        yield "Trainings were scored singly (mean and SD) and with their predictions averaged."
+    yield (
+        f"The 95% confidence intervals come from {findings.settings.resamples:,} bootstrap "
+        f"resamples of the test {findings.group_noun}s, and leave out the variation between "
+        "trainings."
+    )
+    if findings.differences:
+        yield "Paired differences were corrected for their number by the bootstrap max-T method."

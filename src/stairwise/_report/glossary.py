@@ -1,0 +1,73 @@
+"""The names and meanings of metrics and decoders, and the nouns for the user's data."""
+
+from typing import NamedTuple
+
+from stairwise._options import Settings
+
+NOT_A_DEVICE = (
+    "This is research software, not a medical device. Do not use it to make decisions about "
+    "the care of a patient."
+)
+
+
+class Term(NamedTuple):
+    """A metric's name within a sentence, and its meaning."""
+
+    name: str
+    meaning: str
+    is_percentage: bool = False
+
+    @property
+    def title(self) -> str:
+        """The name with a capital first letter. Unlike `str.capitalize`, this keeps "MAE"."""
+        return self.name[:1].upper() + self.name[1:]
+
+
+METRICS = {
+    "kappa": Term("unweighted kappa", "Agreement beyond chance; all misses count alike."),
+    "kappa-linear": Term("linear kappa", "A miss counts by its distance in levels."),
+    "kappa-quadratic": Term("quadratic kappa", "A miss counts by its squared distance."),
+    "accuracy": Term("accuracy", "Given exactly the true level.", is_percentage=True),
+    "within-one": Term(
+        "accuracy within one level", "Off by one level at most.", is_percentage=True
+    ),
+    "mae": Term("MAE", "Mean absolute error, in levels."),
+    "macro-mae": Term("macro MAE", "MAE with each true level weighed alike."),
+    "cost": Term("mean cost", "By the cost matrix that was given."),
+    "bce": Term("BCE", "Cross-entropy, summed over the thresholds."),
+    "emd": Term("EMD", "Expected distance from the true level."),
+    "calibration-error": Term("calibration error", "Gap between probabilities and frequencies."),
+    "coverage": Term("coverage", "The interval of levels holds the true one.", is_percentage=True),
+    "interval-width": Term("interval width", "Levels in that interval."),
+}
+
+DECODERS = {
+    "argmax": "The level with the largest output.",
+    "l1": "The level whose code is nearest to the outputs, by L1 distance.",
+    "dot": "The level whose code has the largest normalised dot product with the outputs.",
+    "median": "The median of the level probabilities, which aims at MAE.",
+    "mode": "The most probable level, which aims at accuracy.",
+    "mean": "The expected level, rounded.",
+    "max-kappa": "The level that serves unweighted kappa best, given the probabilities.",
+    "max-kappa-linear": "The level that serves linear kappa best, given the probabilities.",
+    "max-kappa-quadratic": "The level that serves quadratic kappa best, given the probabilities.",
+    "cut-points": "Cut points on a single score, tuned on validation rows.",
+    "cost": "The level with the least expected cost, by the cost matrix that was given.",
+}
+
+
+def term(metric: str) -> Term:
+    """The term for a metric. A metric of one level, such as `recall:++`, uses its family's."""
+    family = metric.partition(":")[0]
+    return METRICS.get(family, Term(family, "", is_percentage=family == "recall"))
+
+
+def row_noun(settings: Settings) -> str:
+    return {"image": "image", "text": "text", "table": "row", "series": "record"}[settings.kind]
+
+
+def group_noun(settings: Settings) -> str:
+    """The unit of splitting and resampling. It is "patient" only if the column's name says so."""
+    if settings.group is None:
+        return row_noun(settings)
+    return "patient" if "patient" in settings.group.casefold() else "group"
