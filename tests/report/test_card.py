@@ -33,7 +33,7 @@ def test_the_card_holds_the_data_the_split_and_scores_with_intervals(study_of):
 def test_levels_stay_text_in_markdown(study_of):
     html = rendered(model_card(study_of("many")))
     for cell in ("&lt;b&gt;", "$x$", "=1+1", "++", "[a_b]&amp;50%", "&lt;/script&gt;"):
-        assert f"<td>{cell}</td>" in html
+        assert f'<td style="text-align:left">{cell}</td>' in html
     assert "<b>" not in html
 
 

@@ -7,6 +7,7 @@ from stairwise._options import Settings
 from stairwise._report.findings import Findings, split_titles
 from stairwise._report.formatting import counted, listed, percent
 from stairwise._report.glossary import group_noun, row_noun, term
+from stairwise._study.tables import SELECTED
 
 OPTIMIZERS = {"adamw": "AdamW", "adam": "Adam", "sgd": "SGD"}
 NOT_THE_PAPERS_WEIGHTS = (
@@ -76,7 +77,9 @@ def _data(findings: Findings) -> Iterator[str]:
 
 
 def _training(findings: Findings) -> Iterator[str]:
-    settings, summary, methods = findings.settings, findings.summary, sorted(findings.methods)
+    settings, summary = findings.settings, findings.summary
+    # Reading the table raises an error if it is lost, where `findings.methods` would be empty.
+    methods = sorted(set(findings.study.table("validation")["method"]) - {SELECTED.method})
     same_rows = " on the same rows" if len(methods) > 1 else ""
     seeds = f"{settings.repeats} seeds from" if settings.repeats > 1 else "seed"
     yield (

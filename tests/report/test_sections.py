@@ -1,0 +1,85 @@
+import dataclasses
+import re
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from stairwise._errors import StairwiseError
+from stairwise._report.blocks import Foldout, Paragraph, Span
+from stairwise._report.card import model_card
+from stairwise._report.page import write_report
+from stairwise._report.sections import SECTIONS, Section
+from stairwise._study.saved import Saved
+
+SAVED_STUDY = Path(__file__).parents[1] / "fixtures" / "format-1" / "study"
+
+
+def page_with_tables(study, tables, folder):
+    changed = dataclasses.replace(study, folder=folder, tables=tables)
+    return write_report(changed).read_text(encoding="utf-8")
+
+
+def section_ids(page):
+    return re.findall(r'<section id="(\w+)"', page)
+
+
+def test_the_navigation_lists_the_sections_in_order(report_of):
+    page = report_of("one training").read_text(encoding="utf-8")
+    assert section_ids(page) == ["summary", "model", "comparison", "training", "data", "methods"]
+    navigation = page[page.index("<nav>") : page.index("</nav>")]
+    assert re.findall(r'href="#(\w+)"', navigation) == section_ids(page)[1:]
+
+
+def test_test_scores_alone_make_a_report_without_a_comparison(study_of, tmp_path):
+    study = study_of("one training")
+    names = ("results", "confusions", "reliability", "levels")
+    page = page_with_tables(study, {name: study.table(name) for name in names}, tmp_path)
+    assert section_ids(page) == ["summary", "model", "data"]
+    assert "On the test set" in page
+    assert "validation data" not in page
+    assert "#comparison" not in page
+
+
+def test_a_new_section_appears_once_its_table_is_saved(study_of, tmp_path, monkeypatch):
+    def build(findings):
+        reader = findings.study.table("readers")["name"][0]
+        yield Foldout(reader, [Paragraph(reader, Span(reader, "code"))])
+
+    readers = Section("readers", "The readers", "Readers", ("readers",), build)
+    monkeypatch.setattr("stairwise._report.sections.SECTIONS", [readers])
+    study = study_of("one training")
+    assert "#readers" not in page_with_tables(study, study.tables, tmp_path)
+    tables = study.tables | {"readers": pd.DataFrame({"name": ["<b>"]})}
+    page = page_with_tables(study, tables, tmp_path)
+    assert '<a href="#readers">Readers</a>' in page
+    assert "<summary>&lt;b&gt;</summary>" in page
+    assert "<p>&lt;b&gt;<code>&lt;b&gt;</code></p>" in page
+
+
+@pytest.mark.parametrize("section", SECTIONS, ids=lambda section: section.id)
+def test_a_section_reads_only_the_tables_that_it_names(section, study_of, tmp_path, monkeypatch):
+    monkeypatch.setattr("stairwise._report.sections.SECTIONS", [section])
+    study = study_of("one training")
+    tables = {name: study.table(name) for name in ("results", *section.needs)}
+    changed = dataclasses.replace(study, folder=tmp_path, tables=tables)
+    page = write_report(changed, gallery=[("row 4", None)]).read_text(encoding="utf-8")
+    assert section_ids(page) == [section.id]
+
+
+def test_a_saved_study_may_lack_its_curves_but_not_its_results(tmp_path):
+    folder = shutil.copytree(SAVED_STUDY, tmp_path / "study")
+    (folder / "tables" / "curves.csv").unlink()
+    page = write_report(Saved(folder)).read_text(encoding="utf-8")
+    assert section_ids(page) == ["summary", "model", "comparison", "data", "methods"]
+    (folder / "results.csv").unlink()
+    with pytest.raises(StairwiseError, match="unfinished or damaged"):
+        write_report(Saved(folder))
+
+
+def test_a_lost_validation_table_gives_an_error_and_not_a_false_card(tmp_path):
+    folder = shutil.copytree(SAVED_STUDY, tmp_path / "study")
+    (folder / "tables" / "validation.csv").unlink()
+    with pytest.raises(StairwiseError, match=r"validation\.csv cannot be read"):
+        model_card(Saved(folder))
