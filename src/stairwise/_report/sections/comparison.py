@@ -4,17 +4,8 @@ import math
 from collections.abc import Iterator, Sequence
 
 from stairwise._ordinal.metrics import KAPPAS
-from stairwise._report import rank_figures
-from stairwise._report.blocks import (
-    Block,
-    Foldout,
-    Heading,
-    Panel,
-    Paragraph,
-    Span,
-    Table,
-    TableColumn,
-)
+from stairwise._report import blocks, rank_figures
+from stairwise._report.blocks import Block, Table, TableColumn
 from stairwise._report.findings import Findings, places
 from stairwise._report.formatting import Score, number, with_interval, with_sd
 from stairwise._report.glossary import term
@@ -32,33 +23,35 @@ from stairwise._study.tables import Row
 def build(findings: Findings) -> Iterator[Block]:
     backbones = findings.backbones
     not_averaged = ", and not averaged with the others as above" if findings.is_ensemble else ""
-    yield Paragraph(
+    yield blocks.Paragraph(
         "These tables follow the framework paper [1]: each training is scored on its "
         f"own{not_averaged}. They hold the paper's rows and each method's best decoder, in order "
         "of validation score. A place says nothing of whether a gap is real; for that, see the ",
-        Span("forest plot", "a", target="summary"),
+        blocks.Span("forest plot", "a", target="summary"),
         ".",
     )
     for backbone in backbones:
         if len(backbones) > 1:
-            yield Heading(backbone)
+            yield blocks.Heading(backbone)
         yield _paper_table(findings, backbone, findings.overall)
         if len(findings.compared(backbone)) > 1:
             yield rank_figures.across_weightings(findings, backbone)
     if len(backbones) > 1:
-        yield Heading("From one backbone to the next")
+        yield blocks.Heading("From one backbone to the next")
         yield rank_figures.across_backbones(findings)
     if findings.several_targets:
-        yield Heading("Target by target")
+        yield blocks.Heading("Target by target")
         for target in findings.targets:
-            yield Foldout(target, [_paper_table(findings, name, target) for name in backbones])
+            yield blocks.Foldout(
+                target, [_paper_table(findings, name, target) for name in backbones]
+            )
     all_title = f"All {len(findings.combinations)} combinations"
     matrices_title = "Confusion matrices of each method's best decoder"
     foldouts = [
-        Foldout(all_title, [_all_rows_table(findings)], printed=False, id="all-rows"),
-        Foldout(matrices_title, list(_matrices(findings)), printed=False, id="confusions"),
+        blocks.Foldout(all_title, [_all_rows_table(findings)], printed=False, id="all-rows"),
+        blocks.Foldout(matrices_title, list(_matrices(findings)), printed=False, id="confusions"),
     ]
-    yield Panel("further", foldouts)
+    yield blocks.Panel("further", foldouts)
 
 
 def _paper_table(findings: Findings, backbone: str, target: str) -> Table:
@@ -120,9 +113,9 @@ def _matrices(findings: Findings) -> Iterator[Block]:
     rows = [row for row in findings.best_of_each if row.backbone == findings.saved.backbone]
     for target in findings.targets:
         if findings.several_targets:
-            yield Heading(target, level=4)
+            yield blocks.Heading(target, level=4)
         tables = [_confusion_table(findings, row, target) for row in rows]
-        yield Panel("side-by-side matrices", tables)
+        yield blocks.Panel("side-by-side matrices", tables)
 
 
 def _confusion_table(findings: Findings, row: Row, target: str) -> Table:

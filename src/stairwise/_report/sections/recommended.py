@@ -4,17 +4,8 @@ import math
 from collections.abc import Iterator
 
 from stairwise._ordinal.metrics import LOWER_IS_BETTER
-from stairwise._report import target_figures
-from stairwise._report.blocks import (
-    Block,
-    Foldout,
-    Heading,
-    Panel,
-    Paragraph,
-    Span,
-    Table,
-    TableColumn,
-)
+from stairwise._report import blocks, target_figures
+from stairwise._report.blocks import Block, Table, TableColumn
 from stairwise._report.findings import Findings
 from stairwise._report.formatting import percent, with_interval
 from stairwise._report.glossary import METRICS, term
@@ -31,29 +22,32 @@ LEVEL_METRICS = {"recall": "Recall", "auroc": "AUROC, at least", "coverage": "Co
 
 
 def build(findings: Findings) -> Iterator[Block]:
-    yield Paragraph(_introduction(findings))
+    yield blocks.Paragraph(_introduction(findings))
     yield from score_tables(findings)
     if findings.study.has("validation"):
-        yield Heading("What the decoder trades")
-        yield Paragraph(
+        yield blocks.Heading("What the decoder trades")
+        yield blocks.Paragraph(
             "A decoder turns the network's outputs into one level. Each suits a different metric, "
             "and ",
-            Span("stairwise predict --decoder", "code"),
+            blocks.Span("stairwise predict --decoder", "code"),
             " changes it with no retraining.",
         )
         yield _decoders_table(findings)
-    yield Heading("Level by level")
+    yield blocks.Heading("Level by level")
     for target in findings.targets:
         figures = [
             target_figures.confusion(findings, target),
             target_figures.reliability(findings, target),
             target_figures.coverage(findings, target),
         ]
-        blocks: list[Block] = [Panel("side-by-side", figures), _levels_table(findings, target)]
+        details: list[Block] = [
+            blocks.Panel("side-by-side", figures),
+            _levels_table(findings, target),
+        ]
         if findings.several_targets:
-            yield Foldout(target, blocks, is_open=target == findings.targets[0])
+            yield blocks.Foldout(target, details, is_open=target == findings.targets[0])
         else:
-            yield from blocks
+            yield from details
 
 
 def score_tables(findings: Findings) -> Iterator[Table]:
