@@ -21,12 +21,14 @@ if TYPE_CHECKING:
     from stairwise._ordinal.decoders import register_decoder
     from stairwise._ordinal.methods import Method, register_encoding, register_method
     from stairwise._ordinal.metrics.agreement import kappa
+    from stairwise._ordinal.ops import Ops
     from stairwise._study.saved import Study
 
 __version__ = "0.1.0"
 __all__ = [
     "Method",
     "Model",
+    "Ops",
     "OrdinalClassifier",
     "StairwiseError",
     "Study",
@@ -60,6 +62,7 @@ _HOMES = {
     "_estimator": ("OrdinalClassifier", "kappa_scorer"),
     "_ordinal.methods": ("Method", "register_encoding", "register_method"),
     "_ordinal.metrics.agreement": ("kappa",),
+    "_ordinal.ops": ("Ops",),
     "_model.model": ("Model",),
     "_study.saved": ("Study",),
 }

@@ -1,9 +1,8 @@
-"""The error that users can mend, and a collector that reports many at once."""
+"""The exceptions of stairwise, and a collector that reports many input errors at once."""
 
 from __future__ import annotations
 
 import difflib
-import importlib.metadata
 import importlib.util
 from collections.abc import Iterable
 
@@ -11,7 +10,21 @@ SHOWN_OF_EACH_KIND = 5
 
 
 class StairwiseError(ValueError):
-    """A mistake in the input or the settings. The message says where it is and what to do."""
+    """A mistake in the input or the settings. The message says where it is and what to do.
+
+    It is a `ValueError`. The command line prints its message without a traceback.
+
+    Args:
+        *args: The message.
+
+    Example:
+        >>> import stairwise
+        >>> try:
+        ...     stairwise.kappa([0, 1, 2], [0, 1])
+        ... except stairwise.StairwiseError as error:
+        ...     print(error)
+        There are 3 true labels and 2 predicted ones. Give one of each per row.
+    """
 
 
 class MissingExtra(StairwiseError, ImportError):
@@ -23,43 +36,45 @@ class TrainingError(RuntimeError):
 
 
 class Problems:
-    """Faults found in one pass over the input, so that the user sees them all together."""
+    """Collects the errors of one pass over the input, so that the user sees them together."""
 
     def __init__(self) -> None:
-        self._found: dict[str, list[tuple[int | None, str]]] = {}
+        self._errors_by_kind: dict[str, list[tuple[int | None, str]]] = {}
 
     def add(self, kind: str, where: str, *, row: int | None = None) -> None:
-        """Note a fault.
+        """Record one error.
 
-        `kind` is the heading that faults of one kind share, with the remedy. `where` names
-        this one. `row` is the 0-based data row, given if leaving that row out cures the fault.
+        Args:
+            kind: The heading that errors of this kind share, including the remedy.
+            where: The location of this error.
+            row: The 0-based data row, if skipping that row would remove the error.
         """
-        self._found.setdefault(kind, []).append((row, where))
+        self._errors_by_kind.setdefault(kind, []).append((row, where))
 
     def drop_rows(self) -> dict[int, str]:
-        """Forget the faults that belong to one row, and return the reason for each such row."""
+        """Remove the errors that belong to a single row, and return the reason for each row."""
         reasons: dict[int, str] = {}
-        for kind, found in self._found.items():
-            for row, where in found:
+        for kind, errors in self._errors_by_kind.items():
+            for row, where in errors:
                 if row is not None:
                     reasons.setdefault(row, f"{where}. {kind}")
-            found[:] = [fault for fault in found if fault[0] is None]
+            errors[:] = [error for error in errors if error[0] is None]
         return dict(sorted(reasons.items()))
 
     def raise_any(self) -> None:
-        """Raise one error that shows the first few faults of each kind, if there are any."""
+        """Raise one exception that lists the first few errors of each kind, if there are any."""
         lines = []
-        for kind, found in self._found.items():
-            if found:
-                lines += [kind, *(f"  {where}" for _, where in found[:SHOWN_OF_EACH_KIND])]
-            if len(found) > SHOWN_OF_EACH_KIND:
-                lines.append(f"  ... and {len(found) - SHOWN_OF_EACH_KIND:,} more")
+        for kind, errors in self._errors_by_kind.items():
+            if errors:
+                lines += [kind, *(f"  {where}" for _, where in errors[:SHOWN_OF_EACH_KIND])]
+            if len(errors) > SHOWN_OF_EACH_KIND:
+                lines.append(f"  ... and {len(errors) - SHOWN_OF_EACH_KIND:,} more")
         if lines:
             raise StairwiseError("\n".join(lines))
 
 
 def unknown(what: str, name: str, choices: Iterable[str]) -> StairwiseError:
-    """The error for a name that is not among the choices, with the nearest ones."""
+    """Build the error for a name that is not among the choices, suggesting the closest ones."""
     names = list(choices)
     near = difflib.get_close_matches(name, names, n=3)
     hint = f" Did you mean {' or '.join(map(repr, near))}?" if near else ""
@@ -68,9 +83,12 @@ def unknown(what: str, name: str, choices: Iterable[str]) -> StairwiseError:
 
 
 def require(module: str, *, extra: str, purpose: str) -> None:
-    """Refuse, with the install command, when an optional package is absent."""
+    """Raise `MissingExtra`, with the install command, if an optional package is absent."""
     if importlib.util.find_spec(module) is None:
-        declared = (line.partition(";") for line in importlib.metadata.requires("stairwise") or ())
+        # Imported here because it is slow to load, and every command imports this module.
+        from importlib.metadata import requires
+
+        declared = (line.partition(";") for line in requires("stairwise") or ())
         packages = [f'"{package}"' for package, _, marker in declared if extra in marker]
         raise MissingExtra(
             f"{purpose} needs the extra {extra!r}. Run: pip install {' '.join(packages)}\n"

@@ -1,4 +1,4 @@
-"""How the library tells a listener, such as the command line, how far its work has come."""
+"""Progress reporting from the library to a listener, such as the command line."""
 
 from __future__ import annotations
 
@@ -14,17 +14,18 @@ _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 
 
 def ignore(amount: float) -> None:
-    """The `Advance` of work that nobody watches."""
+    """Discard a progress increment. This is the `Advance` used when there is no listener."""
 
 
 def task(description: str, total: float) -> AbstractContextManager[Advance]:
-    """Announce `total` units of work. Call the yielded function with each amount finished."""
+    """Start a task of `total` units. The context yields a function that takes increments."""
     listener = _listener.get()
     return listener(description, total) if listener and total else nullcontext(ignore)
 
 
 @contextmanager
 def listening(listener: Listener) -> Iterator[None]:
+    """Send the progress of all tasks started inside this context to `listener`."""
     token = _listener.set(listener)
     try:
         yield
@@ -34,7 +35,7 @@ def listening(listener: Listener) -> Iterator[None]:
 
 @contextmanager
 def muted(*libraries: str) -> Iterator[None]:
-    """Let only errors through from these libraries' loggers."""
+    """Raise these libraries' log level to ERROR inside this context."""
     levels = {log: log.level for log in map(logging.getLogger, libraries)}
     try:
         for log in levels:

@@ -1,5 +1,6 @@
 """The Keras tests proper. test_backends.py runs them in one process for each backend."""
 
+import doctest
 import runpy
 import subprocess
 import sys
@@ -242,3 +243,13 @@ def test_weights_of_the_older_keras_packages_keep_their_predictions():
     above = np.cumprod(1 / (1 + np.exp(-(X @ kernel + biases))), 1)
     assert_array_equal(to_numpy(condor.predict(condor(X))), (above > 0.5).sum(1))
     assert_array_equal(to_numpy(coral.predict(coral(X))), (X @ kernel[:, :1] + biases > 0).sum(1))
+
+
+@pytest.mark.parametrize("name", ordinal.__all__)
+def test_the_example_in_the_docstring_runs(name):
+    public = getattr(ordinal, name)
+    runner = doctest.DocTestRunner()
+    for example in doctest.DocTestFinder().find(public):
+        runner.run(example)
+    assert runner.tries > 0
+    assert runner.failures == 0

@@ -3,28 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 from sklearn.metrics import make_scorer
 
 from stairwise._ordinal.metrics.agreement import kappa
-from stairwise._ordinal.metrics.weights import disagreement
-from stairwise._ordinal.scale import Scale
+from stairwise._ordinal.metrics.weights import KappaWeights, disagreement
+from stairwise._ordinal.scale import Levels, Scale
 
 
-def kappa_scorer(levels: Any, *, weights: Any = None) -> Callable[..., float]:
-    """Cohen's kappa on a fixed scale, to pass as `scoring`. It suits any classifier.
+def kappa_scorer(levels: Levels, *, weights: KappaWeights = None) -> Callable[..., float]:
+    """Make a scikit-learn scorer of Cohen's kappa on a fixed scale, for any classifier.
 
-    `levels` is the scale, lowest first, and `weights` is as in `stairwise.kappa`. Distances
-    between levels stay the same in a fold that lacks one, and words are never sorted.
+    Because the scale is fixed, the distances between levels stay the same in a fold that lacks a
+    level, and level names are never sorted alphabetically.
 
-    >>> from sklearn.dummy import DummyClassifier
-    >>> rows, grades = [[0], [1], [2]], ["none", "mild", "severe"]
-    >>> scorer = kappa_scorer(grades, weights="quadratic")
-    >>> scorer(DummyClassifier().fit(rows, grades), rows, grades)
-    0.0
+    Args:
+        levels: The scale, lowest level first, as a list or a string with commas.
+        weights: None, `"linear"`, `"quadratic"` or a matrix, as in `stairwise.kappa`.
+
+    Returns:
+        A function of `(estimator, X, y)`, to pass as `scoring`.
+
+    Example:
+        >>> from sklearn.dummy import DummyClassifier
+        >>> rows, grades = [[0], [1], [2]], ["none", "mild", "severe"]
+        >>> scorer = kappa_scorer(grades, weights="quadratic")
+        >>> scorer(DummyClassifier().fit(rows, grades), rows, grades)
+        0.0
     """
     scale = Scale.of(levels)
-    # A search turns an error in a scorer into NaN scores, so mistakes must surface here.
+    # Validate the weights now: a grid search turns an error inside a scorer into NaN scores.
     disagreement(len(scale), weights)
     return make_scorer(kappa, levels=scale.levels, weights=weights)

@@ -1,4 +1,4 @@
-"""All that stands between one target's raw outputs and its level: calibration and decoders."""
+"""The calibration, decoders and conformal interval that turn one target's outputs into levels."""
 
 from __future__ import annotations
 
@@ -25,14 +25,14 @@ from stairwise._ordinal.metrics.grades import grade_metrics
 from stairwise._ordinal.metrics.probabilities import row_losses
 from stairwise._ordinal.metrics.resampling import Resamples
 from stairwise._ordinal.metrics.weights import disagreement, level_matrix
-from stairwise._ordinal.ops import NUMPY, Ops
+from stairwise._ordinal.ops import NUMPY, Array, Ops
 
 CROSS_FITS = 5
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class Fitted(BaseModel):
-    """The numbers that a decision learns from validation rows; also its saved form."""
+    """The parameters that a decision learns from validation rows, as they are saved."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -72,8 +72,7 @@ class Decision:
         groups: np.ndarray | None = None,
     ) -> Decision:
         """Fit on out-of-fold `outputs` (rows, width). Rows of rank -1 are skipped."""
-        if costs is not None:
-            costs = level_matrix(costs, num_levels, "--costs")
+        costs = None if costs is None else level_matrix(costs, num_levels, "--costs")
         known = ranks >= 0
         outputs, ranks = outputs[known].astype(float), ranks[known].astype(np.int64)
         log_probabilities = method.log_probabilities(NUMPY, outputs, num_levels)
@@ -106,27 +105,27 @@ class Decision:
     def costs(self) -> np.ndarray | None:
         return None if self.fitted.costs is None else np.array(self.fitted.costs)
 
-    def calibrated(self, outputs: Any, ops: Ops = NUMPY) -> Any:
-        """Level probabilities (..., levels) of raw outputs (..., width), with no averaging."""
+    def calibrated(self, outputs: Array, ops: Ops = NUMPY) -> Array:
+        """Convert raw outputs (..., width) to calibrated probabilities (..., levels)."""
         scaling = Scaling(self.fitted.scale, self.fitted.shift, self.fitted.floor)
-        widened = _widened(ops, outputs)
+        widened = _as_float64(ops, outputs)
         return scaling.apply(ops, self.method.log_probabilities(ops, widened, self.num_levels))
 
-    def probabilities(self, outputs: Any, ops: Ops = NUMPY) -> Any:
-        """The mean calibrated probabilities (rows, levels) of outputs (members, rows, width)."""
+    def probabilities(self, outputs: Array, ops: Ops = NUMPY) -> Array:
+        """Average the members' calibrated probabilities, from outputs (members, rows, width)."""
         return self.calibrated(outputs, ops).mean(0)
 
-    def decode(self, outputs: Any, decoder: str, ops: Ops = NUMPY) -> Any:
-        """The ranks (rows,) that the members give together."""
-        mean = _widened(ops, outputs).mean(0)
+    def decode(self, outputs: Array, decoder: str, ops: Ops = NUMPY) -> Array:
+        """Predict the ensemble's ranks (rows,) from outputs (members, rows, width)."""
+        mean = _as_float64(ops, outputs).mean(0)
         return self.decide(mean, self.probabilities(outputs, ops), decoder, ops)
 
-    def decide(self, outputs: Any, probabilities: Any, decoder: str, ops: Ops = NUMPY) -> Any:
-        """As `decode`, from one model's outputs (rows, width) and its calibrated probabilities."""
+    def decide(self, outputs: Array, probabilities: Array, decoder: str, ops: Ops = NUMPY) -> Array:
+        """Predict ranks from one model's outputs (rows, width) and calibrated probabilities."""
         fitted, k = self.fitted, self.num_levels
         if decoder in PAPER_DECODERS:
             return self.method.decode(ops, outputs, k, decoder)
-        self._require(decoder)
+        self._check_decoder(decoder)
         if decoder in RULES:
             return RULES[decoder](ops, probabilities)
         if decoder in MAX_KAPPA:
@@ -142,13 +141,13 @@ class Decision:
                 f"The decoder {decoder!r} is a Python function and cannot be exported. "
                 "Choose a built-in one with --decoder, and apply yours to the probabilities."
             )
-        own = REGISTERED[decoder]
-        return own(outputs if own.outputs_of else probabilities, k)
+        registered = REGISTERED[decoder]
+        return registered(outputs if registered.outputs_of else probabilities, k)
 
     def interval(
         self, probabilities: np.ndarray, predicted: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The conformal interval of ranks, widened to hold `predicted` (..., rows)."""
+        """Return the conformal interval of ranks, widened to include `predicted` (..., rows)."""
         low, high = conformal.bounds(probabilities, self.fitted.interval_mass)
         return np.minimum(low, predicted), np.maximum(high, predicted)
 
@@ -156,14 +155,14 @@ class Decision:
         return self.fitted.model_dump(mode="json")
 
     @classmethod
-    def from_json(cls, saved: Any, method: Method, num_levels: int) -> Decision:
+    def from_json(cls, saved: object, method: Method, num_levels: int) -> Decision:
         damaged = "The model's calibration is damaged ({}). Copy the model again, or refit it."
         try:
             fitted = Fitted.model_validate(saved)
         except ValidationError as error:
-            fault = error.errors()[0]
-            where = ".".join(map(str, fault["loc"]))
-            raise StairwiseError(damaged.format(f"{where}: {fault['msg']}")) from None
+            first = error.errors()[0]
+            where = ".".join(map(str, first["loc"]))
+            raise StairwiseError(damaged.format(f"{where}: {first['msg']}")) from None
         sizes = {len(fitted.shift), len(fitted.prior), len(fitted.cuts) + 1}
         if fitted.costs is not None:
             sizes |= {len(fitted.costs), *map(len, fitted.costs)}
@@ -173,7 +172,7 @@ class Decision:
             raise StairwiseError(damaged.format("a decoder is missing or out of order"))
         return cls(method, num_levels, fitted)
 
-    def _require(self, decoder: str) -> None:
+    def _check_decoder(self, decoder: str) -> None:
         if decoder in self.decoders:
             return
         if decoder == "cost":
@@ -186,6 +185,7 @@ class Decision:
     def _validate(
         self, outputs: np.ndarray, p: np.ndarray, ranks: np.ndarray, groups: np.ndarray, metric: str
     ) -> dict[str, float]:
+        """Score every decoder by `metric` on the validation rows."""
         if not len(ranks):
             return dict.fromkeys(self.decoders, np.nan)
         if metric in ("bce", "emd"):
@@ -203,11 +203,11 @@ class Decision:
     def _cross_fitted_cuts(
         self, p: np.ndarray, ranks: np.ndarray, groups: np.ndarray, metric: str
     ) -> np.ndarray:
-        """Cut each group with points tuned on others, or K-1 free numbers would win on noise."""
+        """Cross-fit the cut points, so that their validation score is not optimistic."""
         score = cut_points.expected_rank(NUMPY, p)
-        part = np.unique(groups, return_inverse=True)[1] % CROSS_FITS
+        fold = np.unique(groups, return_inverse=True)[1] % CROSS_FITS
         given = np.empty_like(ranks)
-        for held_out in (part == each for each in np.unique(part)):
+        for held_out in (fold == index for index in np.unique(fold)):
             cuts = cut_points.fit_cuts(
                 score[~held_out], ranks[~held_out], self.num_levels, metric, self.costs
             )
@@ -215,6 +215,6 @@ class Decision:
         return given
 
 
-def _widened(ops: Ops, outputs: Any) -> Any:
-    """A study and a loaded model must round alike, whatever the precision of the outputs."""
+def _as_float64(ops: Ops, outputs: Array) -> Array:
+    """Use float64 in NumPy, so that a study and a loaded model round in the same way."""
     return np.asarray(outputs, dtype=float) if ops is NUMPY else outputs

@@ -1,4 +1,4 @@
-"""The array operations in which every formula is written, once, for NumPy, PyTorch and Keras."""
+"""Array operations that let one formula run in NumPy, PyTorch and Keras."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 Array = Any
-"""An array of whichever framework the `Ops` beside it belongs to."""
+"""A NumPy array, a PyTorch tensor or a Keras tensor, matching the `Ops` passed with it."""
 
 
 class Tabulated(Protocol):
@@ -21,9 +21,25 @@ class Tabulated(Protocol):
 
 
 class Ops(ABC):
-    """One framework's operations. Those that need an axis work along the last.
+    """The array operations of one framework, which a `Method` receives as `ops`.
 
-    Arithmetic, comparison and slicing are left to the arrays' own operators.
+    Formulas written with these run unchanged in NumPy, PyTorch and Keras. Stairwise supplies the
+    instance, so you need this class only for type annotations. Reductions and scans work along the
+    last axis. For arithmetic, comparison and slicing, use the arrays' own operators.
+
+    Attributes:
+        exp, log, log1p, tanh, erf, softplus: Elementwise functions of one array.
+        where: `where(condition, a, b)` selects elementwise, as in NumPy.
+
+    Example:
+        >>> import stairwise, torch
+        >>> from stairwise.torch import OrdinalLoss
+        >>> class Bounded(stairwise.Method):
+        ...     name = "bounded"
+        ...     def log_probabilities(self, ops: stairwise.Ops, outputs, num_levels):
+        ...         return ops.log_softmax(5 * ops.tanh(outputs))
+        >>> OrdinalLoss(2, Bounded()).probabilities(torch.zeros(1, 2))
+        tensor([[0.5000, 0.5000]])
     """
 
     exp: Callable[[Array], Array]
@@ -35,110 +51,125 @@ class Ops(ABC):
     where: Callable[..., Array]
 
     @abstractmethod
-    def maximum(self, x: Array, other: Array | float) -> Array: ...
+    def maximum(self, x: Array, other: Array | float) -> Array:
+        """Return the elementwise maximum of `x` and an array or a number."""
 
     @abstractmethod
-    def sum(self, x: Array, axis: int | tuple[int, ...] = -1) -> Array: ...
+    def flip(self, x: Array) -> Array:
+        """Reverse the last axis."""
 
     @abstractmethod
-    def cumsum(self, x: Array) -> Array: ...
+    def log_softmax(self, x: Array) -> Array:
+        """Return the logarithm of the softmax over the last axis."""
 
     @abstractmethod
-    def flip(self, x: Array) -> Array: ...
+    def matmul(self, x: Array, matrix: Array) -> Array:
+        """Multiply `x` (..., A) by `matrix` (A, B), giving (..., B)."""
 
     @abstractmethod
-    def argmax(self, x: Array) -> Array:
-        """Ties go to the lower position."""
-
-    @abstractmethod
-    def log_softmax(self, x: Array) -> Array: ...
-
-    @abstractmethod
-    def matmul(self, x: Array, matrix: Array) -> Array: ...
-
-    @abstractmethod
-    def concat(self, parts: Sequence[Array]) -> Array: ...
-
-    @abstractmethod
-    def reshape(self, x: Array, axes: int, shape: tuple[int, ...]) -> Array:
-        """Replace the last `axes` axes by `shape`."""
+    def concat(self, parts: Sequence[Array]) -> Array:
+        """Concatenate arrays along the last axis."""
 
     @abstractmethod
     def take(self, table: Array, ranks: Array) -> Array:
-        """The rows of `table` at `ranks`."""
+        """Look up the rows of `table` (K, D) at `ranks` (...), giving (..., D)."""
 
     @abstractmethod
     def pick(self, x: Array, ranks: Array) -> Array:
-        """One entry of each row: `x` is (..., K) and `ranks` is (...)."""
+        """Select the entry of each row of `x` (..., K) at `ranks` (...), giving (...)."""
 
     @abstractmethod
     def arange(self, count: int, like: Array) -> Array:
-        """0 to `count` - 1, with the type and device of `like`."""
+        """Return 0 to `count` - 1, with the dtype and device of `like`."""
 
     @abstractmethod
     def cast(self, x: Array, like: Array) -> Array:
-        """`x` with the type and device of `like`."""
+        """Convert `x` to the dtype and device of `like`."""
 
     @abstractmethod
     def widen(self, x: Array) -> Array:
-        """`x` as float32 at least."""
+        """Promote `x` to float32, unless it is float64."""
+
+    def sum(self, x: Array, axis: int | tuple[int, ...] = -1) -> Array:
+        """Sum over `axis`, which is the last by default."""
+        return x.sum(axis)
+
+    def cumsum(self, x: Array) -> Array:
+        """Return the cumulative sum along the last axis."""
+        return x.cumsum(-1)
+
+    def argmax(self, x: Array) -> Array:
+        """Return the index of the largest entry of each row, the first in a tie."""
+        return x.argmax(-1)
+
+    def reshape(self, x: Array, axes: int, shape: tuple[int, ...]) -> Array:
+        """Replace the last `axes` axes of `x` by `shape`."""
+        return x.reshape(*x.shape[:-axes], *shape)
 
     def constant(self, array: np.ndarray, like: Array) -> Array:
-        """A NumPy array that never changes, with the type and device of `like`."""
+        """Convert a fixed NumPy array to the dtype and device of `like`. It may be cached."""
         return self.cast(array, like)
 
     def table(self, owner: Tabulated, num_levels: int, like: Array) -> Array:
-        """`owner.table(num_levels)` as a constant."""
+        """Return `owner.table(num_levels)` with the dtype and device of `like`."""
         return self.cast(owner.cached_table(num_levels), like)
 
     def minimum(self, x: Array, other: Array | float) -> Array:
+        """Return the elementwise minimum of `x` and an array or a number."""
         return -self.maximum(-x, -other)
 
     def abs(self, x: Array) -> Array:
+        """Return the elementwise absolute value."""
         return self.where(x < 0, -x, x)
 
     def argmin(self, x: Array) -> Array:
-        """Ties go to the lower position."""
+        """Return the index of the smallest entry of each row, the first in a tie."""
         return self.argmax(-x)
 
     def transpose(self, matrix: Array) -> Array:
+        """Swap the two axes of a matrix."""
         return matrix.T
 
     def count(self, mask: Array) -> Array:
-        """How many entries are true, as integers."""
+        """Count the true entries along the last axis, as integers."""
         return self.sum(mask)
 
     def softmax(self, x: Array) -> Array:
+        """Return the softmax over the last axis."""
         return self.exp(self.log_softmax(x))
 
     def log_sigmoid(self, x: Array) -> Array:
-        # Through softplus, since ONNX's log-sigmoid is minus infinity from -18 on.
+        """Return log(sigmoid(x)) without underflow."""
+        # ONNX's own log-sigmoid returns minus infinity below -18, so use softplus.
         return -self.softplus(-x)
 
     def log1mexp(self, x: Array) -> Array:
-        """log(1 - exp(x)) for negative `x`, exact near zero."""
-        # Through tanh, since ONNX has no expm1.
+        """Return log(1 - exp(x)) for negative `x`, accurately near zero."""
+        # ONNX has no expm1, so use tanh.
         half = self.tanh(x * -0.5)
         return self.log(2 * half / (1 + half))
 
     def logaddexp(self, a: Array, b: Array) -> Array:
-        # Not through maximum, whose gradient at a tie differs between frameworks.
+        """Return log(exp(a) + exp(b)) without overflow."""
+        # The gradient of maximum at a tie differs between frameworks, so use where.
         first = a > b
         high, low = self.where(first, a, b), self.where(first, b, a)
         return high + self.softplus(low - high)
 
     def logcumsumexp(self, x: Array) -> Array:
+        """Return log(cumsum(exp(x))) along the last axis, without overflow."""
         return self._scan(self.logaddexp, x)
 
     def cummin(self, x: Array) -> Array:
+        """Return the running minimum along the last axis."""
         return self._scan(lambda a, b: self.where(a < b, a, b), x)
 
     def _scan(self, combine: Callable[[Array, Array], Array], x: Array) -> Array:
-        """A running reduction in log2(width) steps, from operations that every framework has."""
-        reach = 1
-        while reach < x.shape[-1]:
-            x = self.concat([x[..., :reach], combine(x[..., :-reach], x[..., reach:])])
-            reach *= 2
+        """Run a parallel prefix scan, using only operations that every framework has."""
+        stride = 1
+        while stride < x.shape[-1]:
+            x = self.concat([x[..., :stride], combine(x[..., :-stride], x[..., stride:])])
+            stride *= 2
         return x
 
 
@@ -160,17 +191,8 @@ class NumpyOps(Ops):
     def maximum(self, x: Array, other: Array | float) -> Array:
         return np.maximum(x, other)
 
-    def sum(self, x: Array, axis: int | tuple[int, ...] = -1) -> Array:
-        return x.sum(axis)
-
-    def cumsum(self, x: Array) -> Array:
-        return x.cumsum(-1)
-
     def flip(self, x: Array) -> Array:
         return x[..., ::-1]
-
-    def argmax(self, x: Array) -> Array:
-        return x.argmax(-1)
 
     def log_softmax(self, x: Array) -> Array:
         shifted = x - x.max(-1, keepdims=True)
@@ -181,9 +203,6 @@ class NumpyOps(Ops):
 
     def concat(self, parts: Sequence[Array]) -> Array:
         return np.concatenate(parts, -1)
-
-    def reshape(self, x: Array, axes: int, shape: tuple[int, ...]) -> Array:
-        return x.reshape(*x.shape[:-axes], *shape)
 
     def take(self, table: Array, ranks: Array) -> Array:
         return table[ranks]

@@ -1,24 +1,29 @@
-"""The ordered levels of one target, and the way from what people typed to ranks."""
+"""The ordered levels of one target, and the conversion of labels to ranks."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from stairwise import _limits
 from stairwise._errors import StairwiseError
 from stairwise._spelling import fold, quote, spell
 
+Labels = ArrayLike | Sequence[object]
+Levels = str | Iterable[object]
+"""The levels of a scale, lowest first: an iterable, or a string with commas."""
+
 MISSING = -1
-# "None" is not among these: it is how radiologists grade a healthy patient.
+# "None" does not mean missing, because it is a common name for the lowest level.
 NO_LABEL = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "<na>"})
-_WIDEST_GAP = 10
-# A comma before exactly three digits may as well separate thousands.
+_MAX_GAP = 10
+# A comma before exactly three digits could be a thousands separator, so it does not match.
 _NUMBER = re.compile(r"[+-]?([0-9]+(\.[0-9]*|,(?![0-9]{3}$)[0-9]+)?|\.[0-9]+)(e[+-]?[0-9]{1,2})?")
 
 
@@ -52,68 +57,70 @@ class Scale:
         return ", ".join(self.levels)
 
     def rank(self, text: str) -> int | None:
-        """The rank of the one level that `text` can mean, -1 for no label, else None."""
+        """Return the rank that `text` names, -1 if it is missing, or None if it is invalid."""
         if text.strip() in self.levels:
             return self.levels.index(text.strip())
-        meaning = _meaning(text)
-        matches = [rank for rank, level in enumerate(self.levels) if _meaning(level) == meaning]
+        label = _normalise(text)
+        matches = [rank for rank, level in enumerate(self.levels) if _normalise(level) == label]
         if len(matches) == 1:
             return matches[0]
-        return MISSING if not matches and meaning in NO_LABEL else None
+        return MISSING if not matches and label in NO_LABEL else None
 
-    def ranks(self, values: Any) -> np.ndarray:
-        """The rank of each value, shaped (N,), with -1 where there is none."""
+    def ranks(self, values: Labels) -> np.ndarray:
+        """Convert labels to ranks (N,), with -1 for a missing label."""
         texts, codes = _distinct(values)
         ranks = [self.rank(text) for text in texts]
-        strangers = [text for text, rank in zip(texts, ranks, strict=True) if rank is None]
-        if strangers:
+        invalid = [text for text, rank in zip(texts, ranks, strict=True) if rank is None]
+        if invalid:
             raise StairwiseError(
-                f"Not on the scale {self}: {_listed(strangers)}. Correct them, or add the level."
+                f"Not on the scale {self}: {_quoted(invalid)}. Correct them, or add the level."
             )
         return np.array(ranks, dtype=np.int64)[codes]
 
     @classmethod
-    def of(cls, levels: Any) -> Scale:
-        """From a list of levels, or their names with commas between them."""
-        return cls(tuple(levels.split(",") if isinstance(levels, str) else levels))
+    def of(cls, levels: Levels) -> Scale:
+        """Build a scale from a list of levels, or from a string of names with commas."""
+        return cls(tuple(levels.split(",") if isinstance(levels, str) else map(spell, levels)))
 
     @classmethod
-    def infer(cls, values: Any) -> Scale:
-        """An ordered Categorical's order, or all whole numbers from the least to the greatest."""
+    def infer(cls, values: Labels) -> Scale:
+        """Take an ordered Categorical's categories, or the range of whole-number labels."""
         dtype: Any = getattr(values, "dtype", None)
         if getattr(dtype, "ordered", False):
             return cls(tuple(dtype.categories))
-        found = [text.strip() for text in _distinct(values)[0] if fold(text) not in NO_LABEL]
-        numbers = sorted({n for n in map(whole_number, found) if n is not None})
-        if any(whole_number(text) is None for text in found):
+        labels = [text.strip() for text in _distinct(values)[0] if fold(text) not in NO_LABEL]
+        numbers = sorted({n for n in map(whole_number, labels) if n is not None})
+        if any(whole_number(text) is None for text in labels):
             raise StairwiseError(
                 f"The labels are not all whole numbers, so their order is unknown. Found: "
-                f"{_listed(dict.fromkeys(found))}. Give the scale with --levels, lowest first."
+                f"{_quoted(dict.fromkeys(labels))}. Give the scale with --levels, lowest first."
             )
         if len(numbers) < 2:
             raise StairwiseError(
                 f"The labels hold {f'only the level {numbers[0]}' if numbers else 'no level'}. "
                 "A scale needs two or more: check the column, or give --levels."
             )
-        _question_span(numbers)
+        _check_range(numbers)
         return cls(tuple(str(number) for number in range(numbers[0], numbers[-1] + 1)))
 
 
 def whole_number(text: str) -> int | None:
-    """The whole number that a label spells, such as 2 for "2,0"."""
-    meaning = _meaning(text)
-    return int(meaning) if isinstance(meaning, float) and meaning.is_integer() else None
+    """Parse a label as a whole number, such as 2 for "2,0". Return None if it is not one."""
+    label = _normalise(text)
+    return int(label) if isinstance(label, float) and label.is_integer() else None
 
 
-def _meaning(text: str) -> str | float:
+def _normalise(text: str) -> str | float:
+    """Normalise a label for comparison: to a number if it is one, else to case-folded text."""
     folded = fold(text)
     return float(folded.replace(",", ".")) if _NUMBER.fullmatch(folded) else folded
 
 
-def _question_span(numbers: list[int]) -> None:
+def _check_range(numbers: list[int]) -> None:
+    """Refuse numeric labels with a suspicious gap, or with too wide a range to be grades."""
     span = numbers[-1] - numbers[0] + 1
     below, above = max(pairwise(numbers), key=lambda pair: pair[1] - pair[0])
-    if above - below > _WIDEST_GAP and 2 * len(numbers) < span:
+    if above - below > _MAX_GAP and 2 * len(numbers) < span:
         raise StairwiseError(
             f"The labels jump from {below} to {above}. Is one of these a slip, or a code for "
             "'not graded'? Then correct or empty those cells. Else give the scale with --levels."
@@ -126,8 +133,8 @@ def _question_span(numbers: list[int]) -> None:
         )
 
 
-def _distinct(values: Any) -> tuple[list[str], np.ndarray]:
-    """The different values as text, and for each value its position among them."""
+def _distinct(values: Labels) -> tuple[list[str], np.ndarray]:
+    """Return the distinct values as text, and the index of each value among them."""
     array = np.asarray(values) if hasattr(values, "dtype") else np.array(values, dtype=object)
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
@@ -141,7 +148,7 @@ def _distinct(values: Any) -> tuple[list[str], np.ndarray]:
     return list(seen), np.array(positions, dtype=np.intp)
 
 
-def _listed(texts: Iterable[str]) -> str:
+def _quoted(texts: Iterable[str]) -> str:
     shown = list(texts)
     more = f" and {len(shown) - 12:,} more" if len(shown) > 12 else ""
     return ", ".join(map(quote, shown[:12])) + more

@@ -18,9 +18,23 @@ from stairwise.keras._ordinal import Ordinal, serializable
 class OrdinalHead(Ordinal, Decoding[Array], keras.layers.Layer):
     """The last layer of an ordinal network: features (N, D) to outputs (N, width).
 
-    `num_levels` is the number of levels, or a list with one for each target. `method` is a name,
-    with any settings after it (`"gaussian:variance=2"`) or as keywords. Its weights are those of
-    the `Dense` layer `linear` and the method's own parameters, such as CORAL's `biases`.
+    Its weights are those of the `Dense` layer `linear` and the method's own parameters, such as
+    CORAL's `biases`.
+
+    Args:
+        num_levels: The number of levels K, or a list with one for each target.
+        method: A `Method`, or a name with optional settings, such as `"gaussian:variance=2"`.
+        **keywords: The method's settings, and Keras's own arguments, such as `name`.
+
+    Example:
+        >>> import numpy as np
+        >>> head = OrdinalHead(5, "coral")
+        >>> model = keras.Sequential([keras.Input((16,)), head])
+        >>> outputs = model(np.zeros((2, 16)))
+        >>> tuple(outputs.shape), tuple(head.probabilities(outputs).shape)
+        ((2, 4), (2, 5))
+        >>> keras.ops.convert_to_numpy(head.predict(outputs)).tolist()
+        [2, 2]
     """
 
     def __init__(
@@ -37,7 +51,8 @@ class OrdinalHead(Ordinal, Decoding[Array], keras.layers.Layer):
         )
         self._parameter_names = tuple(self._layout.parameters())
 
-    def build(self, input_shape: Any) -> None:
+    def build(self, input_shape: tuple[int | None, ...]) -> None:
+        """Create the weights for inputs of this shape. Keras calls this on first use."""
         self.linear.build(input_shape)
         for name, values in self._layout.parameters().items():
             weight = self.add_weight(
@@ -50,5 +65,13 @@ class OrdinalHead(Ordinal, Decoding[Array], keras.layers.Layer):
             setattr(self, name, weight)
 
     def call(self, features: Array) -> Array:
+        """Compute the outputs.
+
+        Args:
+            features: The features, (N, D).
+
+        Returns:
+            The outputs of all targets side by side, (N, width).
+        """
         parameters = {name: getattr(self, name) for name in self._parameter_names}
         return self._layout.outputs(KERAS, KERAS.widen(self.linear(features)), parameters)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import keras
+from numpy.typing import ArrayLike
 
 from stairwise._ordinal.methods import Method, arguments
 from stairwise._ordinal.methods.base import BatchMethod
@@ -14,15 +15,29 @@ from stairwise._ordinal.ops import Array
 from stairwise.keras._ops import KERAS
 from stairwise.keras._ordinal import Ordinal, serializable
 
+Weights = ArrayLike | Sequence[ArrayLike]
+
 
 @serializable
 class OrdinalLoss(Ordinal, Decoding[Array], keras.losses.Loss):
-    """The loss of an ordinal method, against integer ranks (N,) or (N, targets). -1 is skipped.
+    """The loss of an ordinal method, for outputs of `OrdinalHead` or of your own last layer.
 
-    It follows an `OrdinalHead`, or any last layer with `width` outputs and no activation.
-    `class_weights` (K, by true level) and `threshold_weights` (K-1) are one list, or one for each
-    target. The default reduction is the weighted mean over the labels present. `sample_weight`
-    then scales each row's part in it, as for any Keras loss.
+    Your own layer needs `width` outputs and no activation. The default reduction is the weighted
+    mean over the labels present. `sample_weight` then scales each row's contribution to it, as for
+    any Keras loss.
+
+    Args:
+        num_levels: The number of levels K, or a list with one for each target.
+        method: A `Method`, or a name with optional settings, such as `"gaussian:variance=2"`.
+        class_weights: K weights by true level, or one such list for each target.
+        threshold_weights: K-1 weights by threshold, or one such list for each target.
+        **keywords: The method's settings, and Keras's own arguments, such as `reduction`.
+
+    Example:
+        >>> import numpy as np
+        >>> loss = OrdinalLoss(5, "condor")
+        >>> round(float(loss(np.array([0]), np.full((1, loss.width), 100.0))), 1)
+        396.8
     """
 
     def __init__(
@@ -30,19 +45,29 @@ class OrdinalLoss(Ordinal, Decoding[Array], keras.losses.Loss):
         num_levels: int | Sequence[int],
         method: str | Method = "condor",
         *,
-        class_weights: Any = None,
-        threshold_weights: Any = None,
+        class_weights: Weights | None = None,
+        threshold_weights: Weights | None = None,
         **keywords: Any,
     ) -> None:
         super().__init__(num_levels, method, **keywords)
-        self._averages = self.reduction not in ("sum", "none", None)
-        arguments.check_reduction(self._layout, "mean" if self._averages else "sum")
+        self._takes_mean = self.reduction not in ("sum", "none", None)
+        arguments.check_reduction(self._layout, "mean" if self._takes_mean else "sum")
         self._weights = {
             "class_weights": arguments.class_weight_lists(self._layout, class_weights),
             "threshold_weights": arguments.threshold_weight_lists(self._layout, threshold_weights),
         }
 
     def __call__(self, y_true: Array, y_pred: Array, sample_weight: Array = None) -> Array:
+        """Compute the loss.
+
+        Args:
+            y_true: The true integer ranks, (N,) or (N, targets). A rank of -1 is skipped.
+            y_pred: The outputs, (N, width).
+            sample_weight: One weight per row, (N,).
+
+        Returns:
+            A scalar, or with `reduction="none"` the loss of each row.
+        """
         if isinstance(y_true, list | tuple):
             y_true = keras.ops.convert_to_tensor(y_true)
         if sample_weight is None:
@@ -54,16 +79,17 @@ class OrdinalLoss(Ordinal, Decoding[Array], keras.losses.Loss):
         return super().__call__(y_true, y_pred, sample_weight)
 
     def call(self, y_true: Array, y_pred: Array) -> Array:
+        """Compute each row's loss, which Keras then weights and reduces."""
         labels, row_weights = y_true if isinstance(y_true, tuple) else (y_true, None)
-        ranks, outputs, poison = self._read(labels, y_pred)
+        ranks, outputs, nan_if_invalid = self._prepare(labels, y_pred)
         weights: dict[str, Any] = {**self._weights, "row_weights": row_weights}
-        if self._averages:
-            # Keras goes on to divide by the number of rows.
+        if self._takes_mean:
+            # Multiply by the number of rows, because Keras divides by it afterwards.
             rows = KERAS.cast(keras.ops.shape(ranks)[0], outputs)
             parts = self._layout.contributions(KERAS, outputs, ranks, **weights) * rows
         else:
             parts = self._layout.losses(KERAS, outputs, ranks, **weights)
-        return keras.ops.reshape(KERAS.sum(parts) + poison, keras.ops.shape(y_pred)[:-1])
+        return keras.ops.reshape(KERAS.sum(parts) + nan_if_invalid, keras.ops.shape(y_pred)[:-1])
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), **self._weights}

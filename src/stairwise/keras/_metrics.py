@@ -12,14 +12,14 @@ import numpy as np
 from stairwise._errors import StairwiseError
 from stairwise._ordinal.methods import Method
 from stairwise._ordinal.methods.readout import each_target
-from stairwise._ordinal.metrics import disagreement
+from stairwise._ordinal.metrics.weights import KappaWeights, disagreement
 from stairwise._ordinal.ops import Array
 from stairwise.keras._ops import KERAS
 from stairwise.keras._ordinal import Ordinal, serializable
 
 
-class _Confusions(Ordinal, keras.metrics.Metric):
-    """A metric that follows from each target's (true, given) table of weighted counts."""
+class _ConfusionMetric(Ordinal, keras.metrics.Metric):
+    """The base of metrics that are computed from each target's weighted confusion matrix."""
 
     _default_name: str
     _better: str
@@ -29,38 +29,52 @@ class _Confusions(Ordinal, keras.metrics.Metric):
     ) -> None:
         keywords["name"] = keywords.get("name") or self._default_name
         super().__init__(num_levels, method, **keywords)
-        # This is where EarlyStopping and its kin look when their mode is "auto".
+        # Callbacks such as EarlyStopping read this attribute when their mode is "auto".
         self._direction = self._better
-        self._tables = [
+        self._confusions = [
             self.add_variable((count, count), "zeros", name=f"counts_{target}")
             for target, count in enumerate(self._layout.num_levels)
         ]
 
     @abstractmethod
-    def _given(self, outputs: Array, num_levels: int) -> Array:
-        """How each row's answer is spread over the levels: (rows, K)."""
+    def _predicted_distribution(self, outputs: Array, num_levels: int) -> Array:
+        """Return each row's prediction as a distribution over the levels, (rows, K)."""
 
     @abstractmethod
     def _score(self, counts: Array, num_levels: int) -> Array:
         """One target's value, or NaN if it has none."""
 
     def update_state(self, y_true: Array, y_pred: Array, sample_weight: Array = None) -> None:
-        ranks, outputs, poison = self._read(y_true, y_pred)
-        weights = self._row_weights(sample_weight, y_pred)[:, None] + poison
-        for target, (own, count) in enumerate(each_target(KERAS, self._layout, outputs)):
-            truth = _one_hot(ranks[:, target], count, own) * weights
-            counts = KERAS.matmul(KERAS.transpose(truth), self._given(own, count))
-            self._tables[target].assign_add(keras.ops.cast(counts, self.dtype))
+        """Add a batch.
+
+        Args:
+            y_true: The true integer ranks, (N,) or (N, targets). A rank of -1 is skipped.
+            y_pred: The outputs, (N, width).
+            sample_weight: One weight per row, (N,).
+        """
+        ranks, outputs, nan_if_invalid = self._prepare(y_true, y_pred)
+        weights = self._row_weights(sample_weight, y_pred)[:, None] + nan_if_invalid
+        for target, (part, count) in enumerate(each_target(KERAS, self._layout, outputs)):
+            truth = _one_hot(ranks[:, target], count, part) * weights
+            counts = KERAS.matmul(KERAS.transpose(truth), self._predicted_distribution(part, count))
+            self._confusions[target].assign_add(keras.ops.cast(counts, self.dtype))
 
     def result(self) -> Array:
-        tables = map(KERAS.widen, self._tables)
-        scores = keras.ops.stack(list(map(self._score, tables, self._layout.num_levels)))
+        """Compute the metric of all rows since the last reset.
+
+        Returns:
+            A scalar: the mean over the targets for which the metric is defined.
+        """
+        confusions = map(KERAS.widen, self._confusions)
+        scores = keras.ops.stack(list(map(self._score, confusions, self._layout.num_levels)))
         defined = keras.ops.logical_not(keras.ops.isnan(scores))
         total = KERAS.sum(keras.ops.where(defined, scores, 0))
         return total / KERAS.sum(KERAS.cast(defined, scores))
 
 
-class _Decoded(_Confusions):
+class _DecodedMetric(_ConfusionMetric):
+    """The base of metrics that first decode the outputs to ranks."""
+
     def __init__(
         self,
         num_levels: int | Sequence[int],
@@ -73,7 +87,7 @@ class _Decoded(_Confusions):
         self._decoder = decoder or self._layout.method.default_decoder
         self._layout.method.check_decoder(self._decoder)
 
-    def _given(self, outputs: Array, num_levels: int) -> Array:
+    def _predicted_distribution(self, outputs: Array, num_levels: int) -> Array:
         ranks = self._layout.method.decode(KERAS, outputs, num_levels, self._decoder)
         return _one_hot(ranks, num_levels, outputs)
 
@@ -86,16 +100,26 @@ def _one_hot(ranks: Array, num_levels: int, like: Array) -> Array:
     return KERAS.cast(KERAS.cast(ranks, like)[:, None] == KERAS.arange(num_levels, like), like)
 
 
-def _mean(values: np.ndarray, counts: Array) -> Array:
+def _weighted_mean(values: np.ndarray, counts: Array) -> Array:
     return keras.ops.sum(counts * KERAS.cast(values, counts)) / keras.ops.sum(counts)
 
 
 @serializable
-class Kappa(_Decoded):
+class Kappa(_DecodedMetric):
     """Cohen's kappa of all the rows of an epoch. It is NaN where both sides gave one level only.
 
-    `weights` is None, `"linear"`, `"quadratic"` or a matrix. `decoder` turns outputs into ranks,
-    and is by default that of the method's paper.
+    Args:
+        num_levels: The number of levels K, or a list with one for each target.
+        method: A `Method`, or a name with optional settings, such as `"gaussian:variance=2"`.
+        weights: None, `"linear"`, `"quadratic"` or a (K, K) matrix, as in `stairwise.kappa`.
+        decoder: Turns outputs into ranks. The default is the decoder of the method's paper.
+        **keywords: The method's settings, and Keras's own arguments, such as `name`.
+
+    Example:
+        >>> metric = Kappa(3, "softmax", weights="linear")
+        >>> metric.update_state(np.array([0, 1, 2, 2]), 50 * np.eye(3)[[0, 1, 2, 0]])
+        >>> round(float(metric.result()), 2)
+        0.5
     """
 
     _default_name = "kappa"
@@ -106,7 +130,7 @@ class Kappa(_Decoded):
         num_levels: int | Sequence[int],
         method: str | Method = "condor",
         *,
-        weights: Any = None,
+        weights: KappaWeights = None,
         **keywords: Any,
     ) -> None:
         super().__init__(num_levels, method, **keywords)
@@ -118,26 +142,53 @@ class Kappa(_Decoded):
     def _score(self, counts: Array, num_levels: int) -> Array:
         costs = disagreement(num_levels, self._weighting)
         independent = KERAS.sum(counts, 1)[:, None] * KERAS.sum(counts, 0)
-        return 1 - _mean(costs, counts) / _mean(costs, independent)
+        return 1 - _weighted_mean(costs, counts) / _weighted_mean(costs, independent)
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "weights": self._weighting}
 
 
 @serializable
-class MeanAbsoluteError(_Decoded):
-    """The mean distance between the true and the decoded rank."""
+class MeanAbsoluteError(_DecodedMetric):
+    """The mean distance between the true and the decoded rank.
+
+    Args:
+        num_levels: The number of levels K, or a list with one for each target.
+        method: A `Method`, or a name with optional settings, such as `"gaussian:variance=2"`.
+        decoder: Turns outputs into ranks. The default is the decoder of the method's paper.
+        **keywords: The method's settings, and Keras's own arguments, such as `name`.
+
+    Example:
+        >>> metric = MeanAbsoluteError(3, "softmax")
+        >>> metric.update_state(np.array([0, 1, 2, 2]), 50 * np.eye(3)[[0, 1, 2, 0]])
+        >>> round(float(metric.result()), 2)
+        0.5
+    """
 
     _default_name = "mae"
     _better = "down"
 
     def _score(self, counts: Array, num_levels: int) -> Array:
-        return _mean(disagreement(num_levels, "linear"), counts)
+        return _weighted_mean(disagreement(num_levels, "linear"), counts)
 
 
 @serializable
-class Accuracy(_Decoded):
-    """The share of decoded ranks that are within `tolerance` levels of the true one."""
+class Accuracy(_DecodedMetric):
+    """The share of decoded ranks that are within `tolerance` levels of the true one.
+
+    Args:
+        num_levels: The number of levels K, or a list with one for each target.
+        method: A `Method`, or a name with optional settings, such as `"gaussian:variance=2"`.
+        tolerance: How many levels a prediction may be off and still count as correct.
+        decoder: Turns outputs into ranks. The default is the decoder of the method's paper.
+        **keywords: The method's settings, and Keras's own arguments, such as `name`.
+
+    Example:
+        >>> metric = Accuracy(3, "softmax", tolerance=1)
+        >>> metric.update_state(np.array([0, 1, 2, 2]), 50 * np.eye(3)[[0, 1, 2, 0]])
+        >>> round(float(metric.result()), 2)
+        0.75
+    """
 
     _default_name = "accuracy"
     _better = "up"
@@ -158,21 +209,33 @@ class Accuracy(_Decoded):
         self._tolerance = int(tolerance)
 
     def _score(self, counts: Array, num_levels: int) -> Array:
-        return _mean(disagreement(num_levels, "linear") <= self._tolerance, counts)
+        return _weighted_mean(disagreement(num_levels, "linear") <= self._tolerance, counts)
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "tolerance": self._tolerance}
 
 
 @serializable
-class EarthMoversDistance(_Confusions):
-    """The expected distance from the true rank, under the level probabilities."""
+class EarthMoversDistance(_ConfusionMetric):
+    """The expected distance from the true rank, under the level probabilities.
+
+    Args:
+        num_levels: The number of levels K, or a list with one for each target.
+        method: A `Method`, or a name with optional settings, such as `"gaussian:variance=2"`.
+        **keywords: The method's settings, and Keras's own arguments, such as `name`.
+
+    Example:
+        >>> metric = EarthMoversDistance(3, "softmax")
+        >>> metric.update_state(np.array([0, 1, 2, 2]), 50 * np.eye(3)[[0, 1, 2, 0]])
+        >>> round(float(metric.result()), 2)
+        0.5
+    """
 
     _default_name = "emd"
     _better = "down"
 
-    def _given(self, outputs: Array, num_levels: int) -> Array:
+    def _predicted_distribution(self, outputs: Array, num_levels: int) -> Array:
         return self._layout.method.probabilities(KERAS, outputs, num_levels)
 
     def _score(self, counts: Array, num_levels: int) -> Array:
-        return _mean(disagreement(num_levels, "linear"), counts)
+        return _weighted_mean(disagreement(num_levels, "linear"), counts)

@@ -24,7 +24,7 @@ class KerasOps(Ops):
     where = staticmethod(keras.ops.where)
 
     def maximum(self, x: Array, other: Array | float) -> Array:
-        # Not keras.ops.maximum, which halves the gradient at a tie on some backends.
+        # keras.ops.maximum halves the gradient at a tie on some backends, so use where.
         return keras.ops.where(x < other, keras.ops.cast(other, _dtype(x)), x)
 
     def sum(self, x: Array, axis: int | tuple[int, ...] = -1) -> Array:

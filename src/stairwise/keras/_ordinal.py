@@ -1,7 +1,8 @@
-"""What Keras' head, loss and metrics share: the method, its saved form, and reading labels."""
+"""The base of the Keras head, loss and metrics: the method, its config and label validation."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
@@ -25,7 +26,7 @@ _KERAS_KEYWORDS = ("name", "dtype", "trainable", "autocast", "activity_regulariz
 
 
 class Ordinal:
-    """Listed before a Keras base class, to which it passes on Keras' own keywords."""
+    """A mixin, listed before a Keras base class, to which it passes Keras's own keywords."""
 
     _ops: ClassVar[Ops] = KERAS
 
@@ -37,6 +38,7 @@ class Ordinal:
         self._single = arguments.is_single(num_levels)
 
     def get_config(self) -> dict[str, Any]:
+        """Return the constructor's arguments as JSON values, for saving the model."""
         counts = self._layout.num_levels
         return {
             **super().get_config(),  # type: ignore[misc]
@@ -46,13 +48,14 @@ class Ordinal:
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
+        """Rebuild the object from the result of `get_config`."""
         return cls(**{**config, "method": method_from_json(config["method"])})
 
-    def _read(self, labels: Array, outputs: Array) -> tuple[Array, Array, Array]:
-        """Integer ranks (rows, T), outputs (rows, width), and a poison to add to any result.
+    def _prepare(self, labels: Array, outputs: Array) -> tuple[Array, Array, Array]:
+        """Return integer ranks (rows, T), outputs (rows, width), and a scalar to add to results.
 
-        Compiled code cannot raise on a value. There, the poison is NaN if a rank is off its
-        scale, so that the mistake shows. Otherwise it is 0.
+        Compiled code cannot raise an error that depends on a value. So the scalar is NaN if a rank
+        is not on its scale, which makes the mistake visible, and 0 otherwise.
         """
         labels, outputs = keras.ops.convert_to_tensor(labels), KERAS.widen(outputs)
         counts = self._layout.num_levels
@@ -64,12 +67,12 @@ class Ordinal:
             arguments.check_rank_values(counts, keras.ops.convert_to_numpy(labels))
         valid = (labels >= -1) & (labels < KERAS.cast(list(counts), labels))
         valid = valid & (labels == keras.ops.round(labels))
-        poison = KERAS.cast(keras.ops.where(keras.ops.all(valid), 0.0, float("nan")), outputs)
+        nan_if_invalid = KERAS.cast(keras.ops.where(keras.ops.all(valid), 0.0, math.nan), outputs)
         ranks = keras.ops.cast(keras.ops.where(valid, labels, -1), "int32")
-        return ranks, keras.ops.reshape(outputs, (-1, self._layout.width)), poison
+        return ranks, keras.ops.reshape(outputs, (-1, self._layout.width)), nan_if_invalid
 
     def _row_weights(self, sample_weight: Array, outputs: Array) -> Array:
-        """Keras' sample weights as one for each row (rows,)."""
+        """Broadcast Keras's sample weights to one weight per row, (rows,)."""
         ones = keras.ops.ones_like(KERAS.widen(outputs)[..., 0])
         if sample_weight is None:
             return keras.ops.reshape(ones, (-1,))
@@ -80,7 +83,7 @@ class Ordinal:
 
 
 def _can_read(x: Array) -> bool:
-    """Whether Python may look at the values: not while a graph is recorded."""
+    """Say whether Python can read the values. It cannot while a graph is traced."""
     match keras.backend.backend():
         case "tensorflow":
             import tensorflow

@@ -1,15 +1,15 @@
-"""A fast path for the CONDOR and CORAL losses in eager code on a CPU.
+"""A fused CONDOR and CORAL loss, for eager mode on a CPU.
 
-There, a loss costs what its many small operations cost, and `softplus` and `logcumsumexp` are
-several times slower than `sigmoid` and `log`. While no logit is extreme, nothing underflows, so
-the loss and its gradient can be had in one pass over probabilities. All else, and any second
-derivative, goes to the general formulas, against which the tests hold these.
+There, the time goes into the overhead of many small operations, and `softplus` and `logcumsumexp`
+are several times slower than `sigmoid` and `log`. If no logit is extreme, nothing underflows, so
+one pass over probabilities gives both the loss and its gradient. All other cases, and second
+derivatives, use the general formulas. The tests compare the two.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Unpack
 
 import torch
 from torch import Tensor
@@ -18,27 +18,28 @@ from stairwise._ordinal.methods import Layout
 from stairwise._ordinal.methods.families.condor import Condor
 from stairwise._ordinal.methods.families.coral import Coral, IndependentThresholds
 from stairwise._ordinal.methods.families.encodings import Progress
+from stairwise._ordinal.methods.layout import LossWeights
 from stairwise.torch._ops import TORCH
 
 # The product of two probabilities of exp(-40) is still a normal float32.
-_REACH = 40.0
-# Its table says, for each rank, which thresholds it is above.
-_ANSWERS = Progress()
+_MAX_LOGIT = 40.0
+# This encoding's table holds the binary label of each threshold for each rank.
+_BINARY_LABELS = Progress()
 
-# From logits, true answers and the terms' weights (or None), all (labels, K-1): the
+# A kernel takes logits, binary labels and optional weights, all (labels, K-1). It returns the
 # log-likelihood of each term, and the gradient of their weighted sum.
 Kernel = Callable[[Tensor, Tensor, Tensor | None], tuple[Tensor, Tensor]]
 
 
 def _condor(logits: Tensor, above: Tensor, weights: Tensor | None) -> tuple[Tensor, Tensor]:
     log_above = logits.sigmoid().log_().cumsum_(1)
-    p_above = log_above.clamp(min=-_REACH).exp_()
+    p_above = log_above.clamp(min=-_MAX_LOGIT).exp_()
     stop = logits.neg().sigmoid_()
-    # P(Y<=k) as a sum of level probabilities keeps its digits where 1 - P(Y>k) would not.
+    # Sum the level probabilities to get P(Y<=k), because 1 - P(Y>k) can be inaccurate.
     p_below = stop.clone()
     p_below[:, 1:].mul_(p_above[:, :-1])
     p_below.cumsum_(1)
-    # The slope in log P(Y>k) is 1 where the answer is yes, and minus the odds where it is no.
+    # The derivative by log P(Y>k) is 1 where the label is 1, and minus the odds where it is 0.
     odds = p_above.div_(p_below)
     slopes = odds.addcmul_(odds, above, value=-1).sub_(above).neg_()
     if weights is not None:
@@ -60,6 +61,8 @@ _KERNELS: dict[type, Kernel] = {Condor: _condor, Coral: _marginal, IndependentTh
 
 
 class _KnownGradient(torch.autograd.Function):
+    """An autograd function whose forward pass also computes the gradient."""
+
     @staticmethod
     def forward(
         ctx: Any,
@@ -87,11 +90,16 @@ class _KnownGradient(torch.autograd.Function):
 
 
 def mean_loss(
-    layout: Layout, outputs: Tensor, ranks: Tensor, *, complete: bool, **weights: Any
+    layout: Layout,
+    outputs: Tensor,
+    ranks: Tensor,
+    *,
+    complete: bool,
+    **weights: Unpack[LossWeights],
 ) -> Tensor:
-    """What `layout.loss` gives for outputs (N, width) and ranks (N, T), but sooner where it can.
+    """Compute `layout.loss` of outputs (N, width) and ranks (N, T), fused where possible.
 
-    `complete` promises that no rank is missing.
+    `complete` says that no rank is missing.
     """
 
     def general(outputs: Tensor) -> Tensor:
@@ -100,20 +108,24 @@ def mean_loss(
     outputs = TORCH.widen(outputs)
     kernel = _KERNELS.get(type(layout.method))
     rows = weights["row_weights"]
-    if kernel is None or (rows is not None and rows.requires_grad) or not _suits(layout, outputs):
+    if (
+        kernel is None
+        or (rows is not None and rows.requires_grad)
+        or not _can_fuse(layout, outputs)
+    ):
         return general(outputs)
 
     def compute(outputs: Tensor) -> tuple[Tensor, Tensor, float]:
         num_levels = layout.num_levels[0]
-        known, term_weights, divisor = ranks, None, float(ranks.numel())
-        if not complete or any(given is not None for given in weights.values()):
-            known, labels = layout.labels(TORCH, outputs, ranks, weights["class_weights"], rows)
+        safe_ranks, term_weights, divisor = ranks, None, float(ranks.numel())
+        if not complete or any(weight is not None for weight in weights.values()):
+            safe_ranks, labels = layout.labels(TORCH, outputs, ranks, weights)
             term_weights, divisor = labels.reshape(-1, 1), labels.sum().item() or 1.0
-            if weights["threshold_weights"] is not None:
-                thresholds = TORCH.cast(torch.stack(weights["threshold_weights"]), outputs)
+            if (per_target := weights["threshold_weights"]) is not None:
+                thresholds = TORCH.cast(torch.stack(list(per_target)), outputs)
                 term_weights = (labels[..., None] * thresholds).flatten(0, 1)
-        table = TORCH.table(_ANSWERS, num_levels, outputs)
-        above = table.index_select(0, known.flatten())
+        table = TORCH.table(_BINARY_LABELS, num_levels, outputs)
+        above = table.index_select(0, safe_ranks.flatten())
         terms, gradient = kernel(outputs.reshape_as(above), above, term_weights)
         if term_weights is not None:
             terms *= term_weights
@@ -122,8 +134,8 @@ def mean_loss(
     return _KnownGradient.apply(outputs, compute, general)
 
 
-def _suits(layout: Layout, outputs: Tensor) -> bool:
+def _can_fuse(layout: Layout, outputs: Tensor) -> bool:
     if not outputs.is_cpu or len(set(layout.num_levels)) > 1 or not outputs.numel():
         return False
     low, high = outputs.detach().aminmax()
-    return low.item() >= -_REACH and high.item() <= _REACH
+    return low.item() >= -_MAX_LOGIT and high.item() <= _MAX_LOGIT

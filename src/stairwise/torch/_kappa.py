@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
@@ -12,25 +11,32 @@ from torch import Tensor, distributed
 
 from stairwise._errors import StairwiseError
 from stairwise._ordinal.methods import arguments
-from stairwise._ordinal.metrics import disagreement, kappa_of_counts
+from stairwise._ordinal.metrics.weights import KappaWeights, disagreement, kappa_of_counts
 
 
 class StreamingKappa:
-    """Cohen's kappa of all the rows seen since the last `reset`, which a mean of batches is not.
+    """Cohen's kappa of all rows since the last `reset`, which differs from a mean over batches.
 
-    `weights` is None, `"linear"`, `"quadratic"` or a matrix of disagreements. Updates never make
-    a GPU wait. Under `torch.distributed`, `compute` and `per_target` pool the counts of all
-    processes, so every process must call them. This is no `nn.Module`, since
-    DistributedDataParallel would overwrite each process's counts with those of the first.
+    Updates never synchronise the GPU. Under `torch.distributed`, `compute` and `per_target` pool
+    the counts of all processes, so every process must call them. This is not an `nn.Module`,
+    because DistributedDataParallel would overwrite each process's counts with those of the first.
 
-    >>> kappa = StreamingKappa(5, weights="quadratic")
-    >>> kappa.update(torch.tensor([0, 4]), torch.tensor([0, 1]))
-    >>> kappa.update(torch.tensor([4, 1, 2]), torch.tensor([4, 4, -1]))
-    >>> round(kappa.compute(), 2)
-    0.29
+    Args:
+        num_levels: The number of levels K, or a list with one for each target.
+        weights: None, `"linear"`, `"quadratic"` or a (K, K) matrix, as in `stairwise.kappa`.
+
+    Example:
+        >>> kappa = StreamingKappa(5, weights="quadratic")
+        >>> kappa.update(torch.tensor([0, 4]), torch.tensor([0, 1]))
+        >>> kappa.update(torch.tensor([4, 1, 2]), torch.tensor([4, 4, -1]))
+        >>> round(kappa.compute(), 2), len(kappa.per_target())
+        (0.29, 1)
+        >>> kappa.reset()
+        >>> kappa.compute()
+        nan
     """
 
-    def __init__(self, num_levels: int | Sequence[int], *, weights: Any = None) -> None:
+    def __init__(self, num_levels: int | Sequence[int], *, weights: KappaWeights = None) -> None:
         self._num_levels = arguments.level_counts(num_levels)
         self._disagreements = [disagreement(count, weights) for count in self._num_levels]
         # For each target: the confusion matrix, and then the count of ranks off the scale.
@@ -38,11 +44,16 @@ class StreamingKappa:
         self.reset()
 
     def reset(self) -> None:
-        """Forget all rows."""
+        """Clear the counts, as at the start of an epoch."""
         self._counts: Tensor | None = None
 
     def update(self, predicted: Tensor, ranks: Tensor) -> None:
-        """Add predicted and true ranks, each (N,) or (N, targets). A true rank of -1 is skipped."""
+        """Add a batch.
+
+        Args:
+            predicted: The predicted integer ranks, (N,) or (N, targets).
+            ranks: The true ranks, in the same shape. A rank of -1 is skipped.
+        """
         targets = len(self._num_levels)
         if predicted.is_floating_point() or ranks.is_floating_point():
             raise StairwiseError("Kappa takes integer ranks. Pass head.predict(outputs) first.")
@@ -52,7 +63,7 @@ class StreamingKappa:
             arguments.check_per_label(name, x.shape, rows, targets, shared=targets == 1)
         given, truth = (x.reshape(-1, targets).long() for x in (predicted, ranks))
         if self._counts is None:
-            # Not an inference tensor, which could not be updated outside that mode.
+            # A tensor created in inference mode could not be updated outside that mode.
             with torch.inference_mode(False):
                 self._counts = given.new_zeros(sum(self._sizes))
         for counts, count, row, column in zip(
@@ -63,7 +74,14 @@ class StreamingKappa:
             counts.index_add_(0, cells, (row != -1).long())
 
     def per_target(self) -> list[float]:
-        """The kappa of each target. It is NaN where both sides gave one level only."""
+        """Compute the kappa of each target.
+
+        Returns:
+            One kappa per target. It is NaN if truth and predictions all have the same level.
+
+        Raises:
+            StairwiseError: If any rank passed to `update` was not on the scale.
+        """
         parts = np.split(self._pooled_counts(), np.cumsum(self._sizes)[:-1])
         kappas = []
         for counts, count, costs in zip(parts, self._num_levels, self._disagreements, strict=True):
@@ -76,7 +94,11 @@ class StreamingKappa:
         return kappas
 
     def compute(self) -> float:
-        """The mean kappa of the targets that have one, and NaN if none has."""
+        """Compute the mean kappa over the targets.
+
+        Returns:
+            The mean of the kappas that are defined, or NaN if none is.
+        """
         defined = [kappa for kappa in self.per_target() if not math.isnan(kappa)]
         return sum(defined) / len(defined) if defined else math.nan
 

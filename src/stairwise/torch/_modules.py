@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
 
 from stairwise._errors import StairwiseError
 from stairwise._ordinal.methods import Layout, Method, arguments, get_method
+from stairwise._ordinal.methods.base import Setting
+from stairwise._ordinal.methods.layout import LossWeights
 from stairwise._ordinal.methods.readout import Decoding
 from stairwise.torch._fused import mean_loss
 from stairwise.torch._ops import TORCH, can_read
@@ -19,7 +21,7 @@ Reduction = Literal["mean", "sum", "none"]
 
 
 class _Ordinal(Decoding[Tensor], nn.Module):
-    """What a head and a loss share: all that follows from the outputs."""
+    """The base of the head and the loss: everything that is computed from outputs."""
 
     _ops = TORCH
     _class_weights: Tensor | None
@@ -34,7 +36,7 @@ class _Ordinal(Decoding[Tensor], nn.Module):
         threshold_weights: Weights | None = None,
         reduction: Reduction = "mean",
         check_ranks: bool = True,
-        **settings: Any,
+        **settings: Setting,
     ) -> None:
         super().__init__()
         layout = Layout(get_method(method, **settings), arguments.level_counts(num_levels))
@@ -43,21 +45,27 @@ class _Ordinal(Decoding[Tensor], nn.Module):
         self._single = arguments.is_single(num_levels)
         self._reduction = reduction
         self.check_ranks = check_ranks
-        for name, lists in {
-            "_class_weights": arguments.class_weight_lists(layout, class_weights),
-            "_threshold_weights": arguments.threshold_weight_lists(layout, threshold_weights),
-        }.items():
-            flat = None if lists is None else torch.tensor([w for each in lists for w in each])
+        classes = arguments.class_weight_lists(layout, class_weights)
+        thresholds = arguments.threshold_weight_lists(layout, threshold_weights)
+        for name, lists in (("_class_weights", classes), ("_threshold_weights", thresholds)):
+            flat = None if lists is None else torch.cat([torch.tensor(row) for row in lists])
             self.register_buffer(name, flat, persistent=False)
 
     def loss(self, outputs: Tensor, ranks: Tensor, *, row_weights: Tensor | None = None) -> Tensor:
-        """The loss of outputs (N, width) against integer ranks, (N,) or (N, targets).
+        """Compute the method's loss.
 
-        A rank of -1 is skipped. `row_weights` are (N,), or (N, targets) to weigh each label. In
-        place of N there may be several axes, as for a sequence or the pixels of an image.
+        In place of N there may be several axes, as for a sequence or the pixels of an image.
+
+        Args:
+            outputs: The outputs, (N, width).
+            ranks: The true integer ranks, (N,) or (N, targets). A rank of -1 is skipped.
+            row_weights: One weight per row (N,), or one per label (N, targets).
+
+        Returns:
+            A scalar, or with `reduction="none"` the loss of each label, (N,) or (N, targets).
         """
         layout, counts = self._layout, self._layout.num_levels
-        rows, targets = self._rows(outputs, ranks, row_weights), len(counts)
+        rows, targets = self._leading_shape(outputs, ranks, row_weights), len(counts)
         if ranks.dtype != torch.int64:
             ranks = ranks.long()
         ranks = ranks.reshape(-1, targets)
@@ -66,7 +74,7 @@ class _Ordinal(Decoding[Tensor], nn.Module):
         if row_weights is not None:
             row_weights = row_weights.reshape(-1, row_weights.shape[len(rows) :].numel())
         classes, thresholds = self._class_weights, self._threshold_weights
-        weights: dict[str, Any] = {
+        weights: LossWeights = {
             "class_weights": None if classes is None else classes.split(list(counts)),
             "threshold_weights": (
                 None if thresholds is None else thresholds.split([count - 1 for count in counts])
@@ -89,13 +97,15 @@ class _Ordinal(Decoding[Tensor], nn.Module):
         levels = counts[0] if self._single else list(counts)
         return f"num_levels={levels}, method={self._layout.method.spec!r}"
 
-    def _rows(self, outputs: Tensor, ranks: Tensor, row_weights: Tensor | None) -> torch.Size:
-        """The leading axes, once all shapes and types are found to agree."""
+    def _leading_shape(
+        self, outputs: Tensor, ranks: Tensor, row_weights: Tensor | None
+    ) -> torch.Size:
+        """Validate the shapes and dtypes, and return the leading axes."""
         arguments.check_outputs(self._layout, outputs.shape)
         if not isinstance(ranks, Tensor) or ranks.is_floating_point():
-            found = ranks.dtype if isinstance(ranks, Tensor) else type(ranks).__name__
+            received = ranks.dtype if isinstance(ranks, Tensor) else type(ranks).__name__
             raise StairwiseError(
-                f"The ranks must be a tensor of integers from 0, or -1 if missing, not {found}."
+                f"The ranks must be a tensor of integers from 0, or -1 if missing, not {received}."
             )
         rows, targets = outputs.shape[:-1], len(self._layout.num_levels)
         arguments.check_per_label("ranks", ranks.shape, rows, targets, shared=targets == 1)
@@ -118,39 +128,70 @@ class OrdinalLoss(_Ordinal):
 
     Args:
         num_levels: The number of levels K, or a list with one for each target.
-        method: A name, with any settings after it (`"gaussian:variance=2"`) or as keywords.
+        method: A `Method`, or a name with optional settings, such as `"gaussian:variance=2"`.
         class_weights: K weights by true level, or one such list for each target.
         threshold_weights: K-1 weights by threshold, or one such list for each target.
         reduction: `"mean"` divides the weighted sum by the weights of the labels present.
             `"sum"` does not divide, and `"none"` gives the weighted loss of each label.
-        check_ranks: Refuse ranks that are off the scale. This makes a GPU wait, so switch it off
-            once the labels are trusted. Compiled code and CUDA graphs always skip it.
+        check_ranks: Refuse ranks that are not on the scale. This synchronises the GPU, so switch
+            it off once the labels are trusted. Compiled code and CUDA graphs always skip it.
+        **settings: The method's settings as keywords, such as `variance=2`.
 
-    >>> criterion = OrdinalLoss(5, "condor")
-    >>> logits = torch.full((1, criterion.width), 100.0)
-    >>> round(criterion(logits, torch.tensor([0])).item(), 1)
-    396.8
-    >>> criterion.predict(logits)
-    tensor([4])
+    Example:
+        >>> criterion = OrdinalLoss(5, "condor")
+        >>> logits = torch.full((1, criterion.width), 100.0)
+        >>> round(criterion(logits, torch.tensor([0])).item(), 1)
+        396.8
+        >>> criterion.predict(logits)
+        tensor([4])
+        >>> criterion.exceedance(torch.zeros(1, 4))
+        tensor([[0.5000, 0.2500, 0.1250, 0.0625]])
     """
 
     def forward(
         self, outputs: Tensor, ranks: Tensor, *, row_weights: Tensor | None = None
     ) -> Tensor:
+        """Compute the method's loss.
+
+        In place of N there may be several axes, as for a sequence or the pixels of an image.
+
+        Args:
+            outputs: The outputs, (N, width).
+            ranks: The true integer ranks, (N,) or (N, targets). A rank of -1 is skipped.
+            row_weights: One weight per row (N,), or one per label (N, targets).
+
+        Returns:
+            A scalar, or with `reduction="none"` the loss of each label, (N,) or (N, targets).
+        """
         return self.loss(outputs, ranks, row_weights=row_weights)
 
 
 class OrdinalHead(_Ordinal):
     """The last layer of an ordinal network, with its loss and its decoders.
 
-    It maps features (N, in_features) to outputs (N, width). Its weights are `linear` and the
-    method's own parameters, such as CORAL's `biases`. The options are those of `OrdinalLoss`.
+    Its weights are those of the layer `linear` and the method's own parameters, such as CORAL's
+    `biases`.
 
-    >>> head = OrdinalHead(16, num_levels=[5, 5, 4], method="condor")
-    >>> outputs = head(torch.randn(2, 16))
-    >>> head.loss(outputs, torch.tensor([[0, 4, -1], [2, 2, 3]])).backward()
-    >>> outputs.shape, head.predict(outputs).shape
-    (torch.Size([2, 11]), torch.Size([2, 3]))
+    Args:
+        in_features: The number of features in each input row.
+        num_levels: The number of levels K, or a list with one for each target.
+        method: A `Method`, or a name with optional settings, such as `"gaussian:variance=2"`.
+        class_weights: K weights by true level, or one such list for each target.
+        threshold_weights: K-1 weights by threshold, or one such list for each target.
+        reduction: `"mean"` divides the weighted sum by the weights of the labels present.
+            `"sum"` does not divide, and `"none"` gives the weighted loss of each label.
+        check_ranks: Refuse ranks that are not on the scale. This synchronises the GPU, so switch
+            it off once the labels are trusted. Compiled code and CUDA graphs always skip it.
+        **settings: The method's settings as keywords, such as `variance=2`.
+
+    Example:
+        >>> head = OrdinalHead(16, num_levels=[5, 5, 4], method="condor")
+        >>> outputs = head(torch.randn(2, 16))
+        >>> head.loss(outputs, torch.tensor([[0, 4, -1], [2, 2, 3]])).backward()
+        >>> outputs.shape, head.predict(outputs).shape
+        (torch.Size([2, 11]), torch.Size([2, 3]))
+        >>> head.probabilities(outputs)[2].shape
+        torch.Size([2, 4])
     """
 
     def __init__(
@@ -163,7 +204,7 @@ class OrdinalHead(_Ordinal):
         threshold_weights: Weights | None = None,
         reduction: Reduction = "mean",
         check_ranks: bool = True,
-        **settings: Any,
+        **settings: Setting,
     ) -> None:
         super().__init__(
             num_levels,
@@ -182,5 +223,13 @@ class OrdinalHead(_Ordinal):
             self.register_parameter(name, nn.Parameter(torch.tensor(values.tolist())))
 
     def forward(self, features: Tensor) -> Tensor:
+        """Compute the outputs, to pass to `loss`, `predict` or `probabilities`.
+
+        Args:
+            features: The features, (N, in_features).
+
+        Returns:
+            The outputs of all targets side by side, (N, width).
+        """
         parameters = {name: getattr(self, name) for name in self._parameter_names}
         return self._layout.outputs(TORCH, self.linear(features), parameters)

@@ -1,4 +1,4 @@
-"""The array operations in PyTorch: they compile, export to ONNX and never make a GPU wait."""
+"""The array operations in PyTorch. They compile, export to ONNX and never synchronise a GPU."""
 
 from __future__ import annotations
 
@@ -14,12 +14,12 @@ from stairwise._ordinal.ops import Array, Ops, Tabulated
 
 
 def _tensor(array: np.ndarray, dtype: torch.dtype, device: torch.device) -> Tensor:
-    # A tensor first made during inference could never take part in training afterwards.
+    # A tensor created in inference mode cannot be used in training later, and this one is cached.
     with torch.inference_mode(False):
         return torch.tensor(np.ascontiguousarray(array), dtype=dtype, device=device)
 
 
-# Never evicted: a captured CUDA graph goes on reading these tensors' memory.
+# Entries are never evicted, because a captured CUDA graph keeps reading their memory.
 _CONSTANTS: dict[tuple[object, ...], Tensor] = {}
 
 
@@ -31,7 +31,7 @@ def _cached_table(
 
 
 def can_read(x: Tensor) -> bool:
-    """Whether Python may look at the values: not while a graph is recorded, nor under `vmap`."""
+    """Say whether Python can read the values. It cannot during tracing or under `vmap`."""
     return not (
         torch.compiler.is_compiling()
         or torch.jit.is_tracing()
@@ -59,25 +59,16 @@ class TorchOps(Ops):
     def minimum(self, x: Tensor, other: Array | float) -> Tensor:
         return x.clamp(max=other)
 
-    def sum(self, x: Tensor, axis: int | tuple[int, ...] = -1) -> Tensor:
-        return x.sum(axis)
-
-    def cumsum(self, x: Tensor) -> Tensor:
-        return x.cumsum(-1)
-
     def logcumsumexp(self, x: Tensor) -> Tensor:
         if torch.compiler.is_exporting():
             return super().logcumsumexp(x)
-        # PyTorch's own is many times slower on a CPU, and needless while no sum leaves the range.
+        # torch.logcumsumexp is slow on a CPU, and only needed if exp could overflow or underflow.
         if x.is_cpu and can_read(x) and x.numel() and x[..., 0].min() > -30 and x.max() < 30:
             return x.clamp(min=-60).exp().cumsum(-1).log()
         return x.logcumsumexp(-1)
 
     def flip(self, x: Tensor) -> Tensor:
         return x.flip(-1)
-
-    def argmax(self, x: Tensor) -> Tensor:
-        return x.argmax(-1)
 
     def log_softmax(self, x: Tensor) -> Tensor:
         return x.log_softmax(-1)
@@ -90,9 +81,6 @@ class TorchOps(Ops):
 
     def concat(self, parts: Sequence[Tensor]) -> Tensor:
         return torch.cat(list(parts), -1)
-
-    def reshape(self, x: Tensor, axes: int, shape: tuple[int, ...]) -> Tensor:
-        return x.reshape(*x.shape[:-axes], *shape)
 
     def take(self, table: Tensor, ranks: Tensor) -> Tensor:
         return table.index_select(0, ranks.flatten()).view(*ranks.shape, *table.shape[1:])

@@ -139,7 +139,10 @@ def test_an_unfinished_method_is_refused():
 
 
 def test_methods_load_no_framework():
-    check = "import sys, stairwise._ordinal.methods; sys.exit(bool({'torch', 'keras'} & set(sys.modules)))"
+    check = (
+        "import sys, stairwise._ordinal.methods\n"
+        "sys.exit(bool({'torch', 'keras'} & set(sys.modules)))"
+    )
     subprocess.run([sys.executable, "-c", check], check=True)
 
 

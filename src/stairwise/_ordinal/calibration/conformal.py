@@ -8,9 +8,9 @@ import numpy as np
 
 
 def fit_mass(probabilities: np.ndarray, ranks: np.ndarray, coverage: float) -> float:
-    """The least mass up to which intervals must grow to hold `coverage` of new true levels."""
+    """Find the least probability mass at which intervals cover `coverage` of new true levels."""
     rows = len(ranks)
-    # Rounded first: 0.07 * 100 is a hair above 7 in floating point.
+    # Round before the ceiling, because 0.07 * 100 is slightly above 7 in floating point.
     needed = max(1, math.ceil(round((rows + 1) * coverage, 9)))
     if needed > rows:
         return 1.0
@@ -30,17 +30,20 @@ def bounds(probabilities: np.ndarray, mass: float) -> tuple[np.ndarray, np.ndarr
 
 
 def _mass_before(probabilities: np.ndarray) -> np.ndarray:
-    """Grow each interval from the mode by its likelier neighbour; note its mass as levels enter."""
+    """Compute each level's conformity score: the interval's mass just before the level joins it.
+
+    An interval starts at the mode and grows by its likelier neighbour.
+    """
     count, num_levels = probabilities.shape
-    # Walls of -1 on both sides lose to any level, so growth goes on at the other end.
-    walled = np.pad(probabilities, ((0, 0), (1, 1)), constant_values=-1.0).ravel()
-    before = np.zeros(len(walled))
+    # Padding of -1 is less likely than any level, so at one end the interval grows the other way.
+    padded = np.pad(probabilities, ((0, 0), (1, 1)), constant_values=-1.0).ravel()
+    before = np.zeros(len(padded))
     low = high = np.arange(count) * (num_levels + 2) + probabilities.argmax(axis=1) + 1
-    gathered = walled[low]
+    mass = padded[low]
     for _ in range(num_levels - 1):
-        upward = walled[high + 1] >= walled[low - 1]
-        low, high = low - ~upward, high + upward
+        upward = padded[high + 1] >= padded[low - 1]
+        low, high = np.where(upward, low, low - 1), np.where(upward, high + 1, high)
         entering = np.where(upward, high, low)
-        before[entering] = gathered
-        gathered = gathered + walled[entering]
+        before[entering] = mass
+        mass = mass + padded[entering]
     return np.minimum(before.reshape(count, num_levels + 2)[:, 1:-1], 1.0)

@@ -3,57 +3,59 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from stairwise._ordinal.ops import NUMPY, Ops
+from stairwise._ordinal.ops import NUMPY, Array, Ops
 
-# Crossed thresholds give a level no probability at all, and one such row would rule the fit.
+# Log-probabilities are clipped here. Crossed thresholds give a level a probability of zero, and
+# a single such row would otherwise dominate the fit.
 FLOOR = -30.0
-# On a long scale, though, an encoding's ordinary errors lie far below that.
+# On a long scale, an encoding's ordinary errors lie far below FLOOR, so this one is also tried.
 DEEP_FLOOR = -1e6
-# The log-likelihood that the deep floor must gain in order to be used.
-CLEAR_GAIN = 2.0
-# A scale below zero would turn a model that has learnt nothing upside down.
-LEAST_SCALE = 1e-9
-MOST_STEPS = 100
+# The deep floor is used only if it improves the log-likelihood by this much.
+MIN_GAIN = 2.0
+# A negative scale would reverse the predictions of an uninformative model.
+MIN_SCALE = 1e-9
+MAX_ITERATIONS = 100
 
 
 @dataclass(frozen=True)
 class Scaling:
+    """The inverse temperature, the bias of each level, and the floor of the log-probabilities."""
+
     scale: float
     shift: tuple[float, ...]
     floor: float
 
     @classmethod
     def fit(cls, log_probabilities: np.ndarray, ranks: np.ndarray) -> Scaling:
-        """The most probable scaling under a unit normal prior around "change nothing".
+        """Fit the maximum a posteriori scaling, under a unit normal prior around the identity.
 
-        The prior weighs about as much as a few rows. It keeps the fit finite where a level is
-        absent or the rows are few enough to be separated.
+        The prior has about the weight of a few rows. It keeps the fit finite when a level is
+        absent or the rows are perfectly separated.
         """
-        loss, usual = cls._fit_above(FLOOR, log_probabilities, ranks)
+        loss, usual = cls._fit_with_floor(FLOOR, log_probabilities, ranks)
         if (log_probabilities >= FLOOR).all():
             return usual
-        deep_loss, deep = cls._fit_above(DEEP_FLOOR, log_probabilities, ranks)
-        return deep if deep_loss < loss - CLEAR_GAIN else usual
+        deep_loss, deep = cls._fit_with_floor(DEEP_FLOOR, log_probabilities, ranks)
+        return deep if deep_loss < loss - MIN_GAIN else usual
 
     @classmethod
-    def _fit_above(
+    def _fit_with_floor(
         cls, floor: float, log_probabilities: np.ndarray, ranks: np.ndarray
     ) -> tuple[float, Scaling]:
         scores = np.maximum(log_probabilities, floor)
-        # Newton's method is slow to leave a start at which the softmax is saturated.
+        # Start at a small scale, because Newton's method is slow where the softmax is saturated.
         start = np.zeros(1 + scores.shape[1])
         start[0] = FLOOR / scores.min(initial=FLOOR)
         loss, fitted = _newton(scores, ranks, start, free=slice(None))
-        if fitted[0] < LEAST_SCALE:
-            fitted[0] = LEAST_SCALE
+        if fitted[0] < MIN_SCALE:
+            fitted[0] = MIN_SCALE
             loss, fitted = _newton(scores, ranks, fitted, free=slice(1, None))
         return loss, cls(float(fitted[0]), tuple(fitted[1:].tolist()), floor)
 
-    def apply(self, ops: Ops, log_probabilities: Any) -> Any:
+    def apply(self, ops: Ops, log_probabilities: Array) -> Array:
         shift = ops.constant(np.array(self.shift), log_probabilities)
         return ops.softmax(self.scale * ops.maximum(log_probabilities, self.floor) + shift)
 
@@ -67,14 +69,14 @@ def _newton(
     true_score = scores[np.arange(len(ranks)), ranks].sum()
     observed = np.concatenate([[true_score], np.bincount(ranks, minlength=size - 1)])
 
-    def assess(point: np.ndarray) -> tuple[float, np.ndarray]:
+    def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
         log_p = NUMPY.log_softmax(point[0] * scores + point[1:])
         prior = ((point - centre) ** 2).sum() / 2
         return prior - log_p[np.arange(len(ranks)), ranks].sum(), np.exp(log_p)
 
     point = start.copy()
-    loss, p = assess(point)
-    for _ in range(MOST_STEPS):
+    loss, p = objective(point)
+    for _ in range(MAX_ITERATIONS):
         mean_score = np.einsum("nk,nk->n", p, scores)
         spread = scores - mean_score[:, None]
         mass = p.sum(axis=0)
@@ -85,12 +87,12 @@ def _newton(
         hessian[1:, 1:] += np.diag(mass) - p.T @ p
         step = np.zeros(size)
         step[free] = np.linalg.solve(hessian[free, free], gradient[free])
-        promised = gradient @ step
-        if promised <= 1e-10 * (1 + loss):
+        decrement = gradient @ step
+        if decrement <= 1e-10 * (1 + loss):
             return loss, point - step
         for length in 0.5 ** np.arange(40):
-            new_loss, p = assess(point - length * step)
-            if new_loss <= loss - length * promised / 4:
+            new_loss, p = objective(point - length * step)
+            if new_loss <= loss - length * decrement / 4:
                 break
         point, loss = point - length * step, new_loss
     return loss, point

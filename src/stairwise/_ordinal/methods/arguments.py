@@ -1,4 +1,4 @@
-"""Checks of what users hand to heads and losses, the same in PyTorch and in Keras."""
+"""Validation of the arguments of heads and losses, shared by PyTorch and Keras."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ from stairwise._errors import StairwiseError
 from stairwise._ordinal.methods.base import BatchMethod, ThresholdMethod
 from stairwise._ordinal.methods.layout import Layout
 
-Shape = Sequence[Any]
+Shape = Sequence[int | None]
 
 
 def level_counts(num_levels: Any) -> tuple[int, ...]:
-    """The number of levels of each target, from one number or a list."""
+    """Convert one number or a list to the number of levels of each target."""
     given = num_levels.tolist() if hasattr(num_levels, "tolist") else num_levels
     counts = tuple(given) if isinstance(given, Sequence) else (given,)
     if not counts or not all(isinstance(count, Integral) and int(count) >= 2 for count in counts):
@@ -28,17 +28,17 @@ def level_counts(num_levels: Any) -> tuple[int, ...]:
 
 
 def is_single(num_levels: Any) -> bool:
-    """Whether one number was given, so that results have no axis or list of targets."""
+    """Say whether one number was given, in which case results have no axis of targets."""
     return np.ndim(num_levels) == 0
 
 
 def class_weight_lists(layout: Layout, given: Any) -> list[list[float]] | None:
-    """For each target, one weight per level."""
+    """Validate class weights, and return one weight per level for each target."""
     return _weight_lists("class_weights", given, layout.num_levels, "level")
 
 
 def threshold_weight_lists(layout: Layout, given: Any) -> list[list[float]] | None:
-    """For each target, one weight per threshold."""
+    """Validate threshold weights, and return one weight per threshold for each target."""
     if given is not None and not isinstance(layout.method, ThresholdMethod):
         raise StairwiseError(
             f"threshold_weights: the loss of {layout.method.name!r} has no term for each "
@@ -57,24 +57,24 @@ def _weight_lists(
         if isinstance(given, str | dict):
             raise TypeError
         items = [np.array(x.tolist() if hasattr(x, "tolist") else x, dtype=float) for x in given]
-        each = items if items and items[0].ndim else [np.array(items)] * len(lengths)
+        per_target = items if items and items[0].ndim else [np.array(items) for _ in lengths]
     except (TypeError, ValueError):
         raise StairwiseError(
             f"{option} is {given!r}. Give a list of numbers, or one such list for each target."
         ) from None
-    if len(each) != len(lengths):
-        raise StairwiseError(f"{option} has {len(each)} lists for {len(lengths)} targets.")
-    for weights, length in zip(each, lengths, strict=True):
+    if len(per_target) != len(lengths):
+        raise StairwiseError(f"{option} has {len(per_target)} lists for {len(lengths)} targets.")
+    for weights, length in zip(per_target, lengths, strict=True):
         if weights.shape != (length,):
             raise StairwiseError(
                 f"{option} has {weights.size} values where {length} are needed: one per {unit}."
             )
         if not (np.isfinite(weights) & (weights >= 0)).all():
             raise StairwiseError(f"{option} must be finite and not negative: {weights.tolist()}.")
-    return [weights.tolist() for weights in each]
+    return [weights.tolist() for weights in per_target]
 
 
-def check_reduction(layout: Layout, reduction: Any) -> None:
+def check_reduction(layout: Layout, reduction: str) -> None:
     if reduction not in ("mean", "sum", "none"):
         raise StairwiseError(f"reduction is {reduction!r}. Choose 'mean', 'sum' or 'none'.")
     if reduction != "mean" and isinstance(layout.method, BatchMethod):
@@ -83,9 +83,10 @@ def check_reduction(layout: Layout, reduction: Any) -> None:
 
 def check_outputs(layout: Layout, shape: Shape) -> None:
     if not len(shape) or shape[-1] != layout.width:
+        levels = list(layout.num_levels) if len(layout.num_levels) > 1 else layout.num_levels[0]
         raise StairwiseError(
             f"The outputs have the shape {tuple(shape)}, but {layout.method.name!r} with "
-            f"{_levels(layout)} levels needs a last axis of {layout.width}."
+            f"{levels} levels needs a last axis of {layout.width}."
         )
 
 
@@ -102,23 +103,19 @@ def check_per_label(name: str, shape: Shape, rows: Shape, targets: int, *, share
             a is None or b is None or a == b for a, b in zip(sizes, shape, strict=True)
         ):
             return
-    wanted = " or ".join(map(str, allowed[:2]))
-    raise StairwiseError(f"The {name} have the shape {tuple(shape)}, where {wanted} is needed.")
+    expected = " or ".join(map(str, allowed[:2]))
+    raise StairwiseError(f"The {name} have the shape {tuple(shape)}, where {expected} is needed.")
 
 
 def check_rank_values(num_levels: Sequence[int], ranks: np.ndarray) -> None:
     """Refuse any of `ranks` (..., T) that is neither on its target's scale nor -1."""
     for target, count in enumerate(num_levels):
         column = ranks[..., target]
-        strangers = column[~np.isin(column, np.arange(-1, count))]
-        if strangers.size:
+        invalid = column[~np.isin(column, np.arange(-1, count))]
+        if invalid.size:
             where = f" of target {target}" if len(num_levels) > 1 else ""
-            hint = " If your labels count from 1, subtract 1." if strangers[0] == count else ""
+            hint = " If your labels count from 1, subtract 1." if invalid[0] == count else ""
             raise StairwiseError(
-                f"The ranks{where} hold {strangers[0]}, but with {count} levels a rank is a whole "
+                f"The ranks{where} hold {invalid[0]}, but with {count} levels a rank is a whole "
                 f"number from 0 to {count - 1}, or -1 for a missing label.{hint}"
             )
-
-
-def _levels(layout: Layout) -> int | list[int]:
-    return list(layout.num_levels) if len(layout.num_levels) > 1 else layout.num_levels[0]

@@ -1,11 +1,11 @@
-"""What every method is: an output width, level probabilities and a loss."""
+"""The base classes of methods. A method defines an output width, probabilities and a loss."""
 
 from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, fields
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -14,29 +14,42 @@ from stairwise._ordinal.decoders.registry import PAPER_DECODERS
 from stairwise._ordinal.decoders.rules import RULES
 from stairwise._ordinal.ops import Array, Ops
 
+Setting = bool | int | float | str
+
 
 @dataclass(frozen=True)
 class Method(ABC):
-    """How a network's outputs stand for levels. A method holds settings, and never weights.
+    """The base class of ordinal methods, which define what a network's outputs mean.
 
-    A subclass sets `name` and writes `log_probabilities`. It overrides `width` unless it has one
-    output per level, and `losses` unless it trains on the negative log-likelihood. To have
-    settings, it is a frozen dataclass whose fields all have defaults. Formulas are written with
-    `ops`, so that they run in NumPy, PyTorch and Keras, and allow any leading axes.
+    A subclass sets `name` and implements `log_probabilities`. It overrides `width` unless it has
+    one output per level, and `losses` unless it trains on the negative log-likelihood. To have
+    settings, make it a frozen dataclass whose fields all have defaults. A method never holds
+    weights. Write formulas with `ops`, so that they run in NumPy, PyTorch and Keras, and allow any
+    leading axes. Below, K is the number of levels.
 
-    >>> class Tempered(Method):
-    ...     '''A softmax at half the sharpness.'''
-    ...     name = "tempered"
-    ...     def log_probabilities(self, ops, outputs, num_levels):
-    ...         return ops.log_softmax(outputs / 2)
-    >>> Tempered().width(5), Tempered().summary
-    (5, 'A softmax at half the sharpness.')
+    Attributes:
+        name: The name in flags and results: lower-case letters, digits, `-` and `_`.
+        default_decoder: The decoder that a head's `predict` uses.
+        paper_decoders: Which of `argmax`, `l1` and `dot` apply. Only encodings have any.
+        linear_bias: False if the method's own parameters replace the linear layer's bias.
+
+    Example:
+        >>> import torch
+        >>> from stairwise.torch import OrdinalLoss
+        >>> class Tempered(Method):
+        ...     '''A softmax at half the sharpness.'''
+        ...     name = "tempered"
+        ...     def log_probabilities(self, ops, outputs, num_levels):
+        ...         return ops.log_softmax(outputs / 2)
+        >>> Tempered().width(5), Tempered().summary
+        (5, 'A softmax at half the sharpness.')
+        >>> OrdinalLoss(2, Tempered())(torch.zeros(1, 2), torch.tensor([1]))
+        tensor(0.6931)
     """
 
     name: ClassVar[str]
     default_decoder: ClassVar[str] = "mode"
     paper_decoders: ClassVar[tuple[str, ...]] = ()
-    # False where the method's own parameters take the place of the linear layer's bias.
     linear_bias: ClassVar[bool] = True
 
     _tables: dict[int, np.ndarray] = field(
@@ -44,45 +57,103 @@ class Method(ABC):
     )
 
     def width(self, num_levels: int) -> int:
-        """How many outputs one target has."""
+        """Count the outputs of one target.
+
+        Args:
+            num_levels: The number of levels, K.
+
+        Returns:
+            The size of the last axis of the outputs. The default is K.
+        """
         return num_levels
 
     @abstractmethod
     def log_probabilities(self, ops: Ops, outputs: Array, num_levels: int) -> Array:
-        """The uncalibrated log-probability of each level: (..., width) to (..., K)."""
+        """Compute the uncalibrated log-probability of each level.
+
+        Args:
+            ops: The operations of the framework in use.
+            outputs: One target's outputs, (..., width).
+            num_levels: The number of levels, K.
+
+        Returns:
+            The log-probabilities, (..., K).
+        """
 
     def losses(self, ops: Ops, outputs: Array, ranks: Array, num_levels: int) -> Array:
-        """The loss of each label: (..., width) and (...) to (...). No rank is missing."""
+        """Compute the loss of each label. The default is the negative log-likelihood.
+
+        Args:
+            ops: The operations of the framework in use.
+            outputs: One target's outputs, (..., width).
+            ranks: The true ranks, (...). None is missing.
+            num_levels: The number of levels, K.
+
+        Returns:
+            The losses, (...).
+        """
         return -ops.pick(self.log_probabilities(ops, outputs, num_levels), ranks)
 
     def table(self, num_levels: int) -> np.ndarray:
-        """Constants for the formulas, which get them as `ops.table(self, num_levels, outputs)`."""
+        """Build constants, which formulas read with `ops.table(self, num_levels, outputs)`.
+
+        Args:
+            num_levels: The number of levels, K.
+
+        Returns:
+            An array of any shape. The default is empty.
+        """
         return np.empty(0)
 
     def cached_table(self, num_levels: int) -> np.ndarray:
+        """Return `table(num_levels)` as floats, computing it only once."""
         if num_levels not in self._tables:
             self._tables[num_levels] = np.array(self.table(num_levels), dtype=float)
         return self._tables[num_levels]
 
     def linear_width(self, num_levels: int) -> int:
-        """How many values the head's linear layer gives for one target."""
+        """Count the values that the head's linear layer gives for one target.
+
+        Args:
+            num_levels: The number of levels, K.
+
+        Returns:
+            The number of values. The default is `width(num_levels)`.
+        """
         return self.width(num_levels)
 
     def parameters(self, num_levels: int) -> dict[str, np.ndarray]:
-        """The initial values, each a vector, of what the head learns beside its linear layer."""
+        """Declare the parameters that the head learns in addition to its linear layer.
+
+        Args:
+            num_levels: The number of levels, K.
+
+        Returns:
+            The initial vector of each parameter, by name. The default is none.
+        """
         return {}
 
     def outputs(self, ops: Ops, projected: Array, parameters: dict[str, Array]) -> Array:
-        """Join the linear layer's values (..., linear_width) and the parameters to (..., width)."""
+        """Combine the linear layer's values with the method's own parameters.
+
+        Args:
+            ops: The operations of the framework in use.
+            projected: The linear layer's values for one target, (..., linear_width).
+            parameters: The current values of the vectors declared by `parameters`.
+
+        Returns:
+            The outputs, (..., width). The default is `projected` itself.
+        """
         return projected
 
     @property
     def summary(self) -> str:
-        """One line on what the method does."""
+        """The first line of the class's docstring, which `stairwise methods` shows."""
         return (type(self).__doc__ or self.name).strip().splitlines()[0]
 
     @property
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, Setting]:
+        """The values of the dataclass fields, by name."""
         return {item.name: getattr(self, item.name) for item in fields(self) if item.repr}
 
     @property
@@ -97,23 +168,51 @@ class Method(ABC):
         return ":".join([self.name, *changed])
 
     def probabilities(self, ops: Ops, outputs: Array, num_levels: int) -> Array:
-        """The uncalibrated probability of each level: (..., width) to (..., K)."""
+        """Compute the uncalibrated probability of each level.
+
+        Args:
+            ops: The operations of the framework in use.
+            outputs: One target's outputs, (..., width).
+            num_levels: The number of levels, K.
+
+        Returns:
+            The probabilities, (..., K).
+        """
         return ops.exp(self.log_probabilities(ops, ops.widen(outputs), num_levels))
 
     def exceedance(self, ops: Ops, outputs: Array, num_levels: int) -> Array:
-        """P(Y>k), which never rises: (..., width) to (..., K-1)."""
-        # Summed from the top, so that a small tail keeps its digits.
+        """Compute the probability P(Y>k) of exceeding each threshold.
+
+        Args:
+            ops: The operations of the framework in use.
+            outputs: One target's outputs, (..., width).
+            num_levels: The number of levels, K.
+
+        Returns:
+            The probabilities, (..., K-1), which never increase along the last axis.
+        """
+        # Sum from the top level down, so that small tail probabilities stay accurate.
         tails = ops.flip(ops.cumsum(ops.flip(self.probabilities(ops, outputs, num_levels))))
-        # A parallel sum may round out of order, and any sum may round to above one.
+        # Rounding can push a sum above one, and can make a parallel sum non-monotone.
         return ops.cummin(ops.minimum(tails[..., 1:], 1.0))
 
     def decode(self, ops: Ops, outputs: Array, num_levels: int, decoder: str) -> Array:
-        """The rank that a decoder gives to each row: (..., width) to (...)."""
+        """Predict a rank for each row.
+
+        Args:
+            ops: The operations of the framework in use.
+            outputs: One target's outputs, (..., width).
+            num_levels: The number of levels, K.
+            decoder: `"median"`, `"mode"`, `"mean"`, or one of `paper_decoders`.
+
+        Returns:
+            The ranks, (...).
+        """
         self.check_decoder(decoder)
         return self._decode(ops, ops.widen(outputs), num_levels, decoder)
 
     def check_decoder(self, decoder: str) -> None:
-        """Refuse, with the reason, a decoder that cannot read this method's outputs."""
+        """Raise a `StairwiseError`, with the reason, if `decoder` does not suit this method."""
         suitable = (*self.paper_decoders, *RULES)
         if decoder in suitable:
             return
@@ -121,30 +220,39 @@ class Method(ABC):
             raise unknown("decoder", decoder, suitable)
         raise StairwiseError(
             f"The decoder {decoder!r} does not suit the method {self.name!r}: "
-            f"{self._objection(decoder)}. Choose from: {', '.join(suitable)}."
+            f"{self._unsuitable_reason(decoder)}. Choose from: {', '.join(suitable)}."
         )
 
-    def _objection(self, decoder: str) -> str:
+    def _unsuitable_reason(self, decoder: str) -> str:
         return "it compares outputs with an encoding's target vectors, and this is no encoding"
 
     def _decode(self, ops: Ops, outputs: Array, num_levels: int, decoder: str) -> Array:
         return RULES[decoder](ops, self.probabilities(ops, outputs, num_levels))
 
-    def _label_sizes(self, ops: Ops, ranks: Array, like: Array, num_levels: int) -> Array | None:
-        """What each label adds to the divisor of the batch's loss, where that is not one."""
+    def _denominator_terms(
+        self, ops: Ops, ranks: Array, like: Array, num_levels: int
+    ) -> Array | None:
+        """Return each label's share of the mean's denominator, or None if it is always one."""
         return None
 
-    def _require(self, setting: str, holds: bool, need: str) -> None:
-        if not holds:
+    def _require(self, setting: str, valid: bool, requirement: str) -> None:
+        if not valid:
             value = getattr(self, setting)
-            raise StairwiseError(f"{self.name}:{setting}={value}: {setting} must be {need}.")
+            raise StairwiseError(f"{self.name}:{setting}={value}: {setting} must be {requirement}.")
 
     def _require_positive(self, setting: str) -> None:
         self._require(setting, 0 < getattr(self, setting) < math.inf, "above 0")
 
 
+class SoftmaxMethod(Method):
+    """The base of methods that have one logit per level: p = softmax(outputs)."""
+
+    def log_probabilities(self, ops: Ops, outputs: Array, num_levels: int) -> Array:
+        return ops.log_softmax(outputs)
+
+
 class ThresholdMethod(Method):
-    """A method whose loss has one term for each question "is the rank above k?"."""
+    """The base of methods whose loss has one term for each binary task "is the rank above k?"."""
 
     default_decoder = "median"
 
@@ -153,7 +261,7 @@ class ThresholdMethod(Method):
 
     @abstractmethod
     def threshold_losses(self, ops: Ops, outputs: Array, above: Array) -> Array:
-        """The terms (..., K-1), given the true answers `above` (..., K-1) as 0 and 1."""
+        """Compute the terms (..., K-1) from the binary labels `above` (..., K-1)."""
 
     def losses(
         self, ops: Ops, outputs: Array, ranks: Array, num_levels: int, weights: Array | None = None
@@ -164,15 +272,16 @@ class ThresholdMethod(Method):
 
 
 class BatchMethod(Method):
-    """A method whose loss belongs to a whole batch, so that a row has none of its own."""
+    """The base of methods whose loss is defined on a whole batch and not per row."""
 
     @abstractmethod
     def batch_losses(
         self, ops: Ops, outputs: Array, ranks: Array, shares: Array, num_levels: int
     ) -> Array:
-        """The loss of each target: (..., N, T, width) and twice (..., N, T) to (..., T).
+        """Compute the loss of each target, (..., T).
 
-        `shares` are the labels' weights. Those of a target add up to one, or to zero.
+        `outputs` is (..., N, T, width). `ranks` and `shares` are (..., N, T). `shares` are the
+        labels' weights, which sum to one for each target, or to zero if it has no label.
         """
 
     def losses(self, ops: Ops, outputs: Array, ranks: Array, num_levels: int) -> Array:

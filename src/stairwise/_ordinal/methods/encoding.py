@@ -5,31 +5,37 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from stairwise._errors import StairwiseError
 from stairwise._ordinal.decoders.registry import PAPER_DECODERS
 from stairwise._ordinal.methods.base import Method
 from stairwise._ordinal.ops import Array, Ops
 
-# An output that equals a target vector makes a typical neighbouring level this much less likely,
-# as a log. A study's calibration replaces the figure by a fitted one.
+# When an output equals a target vector, a typical neighbouring level has a log-probability that is
+# lower by this much. A study's calibration replaces it with a fitted value.
 SHARPNESS = 2.0
 
-# Outputs beyond the table's range are often at the very same L1 distance from two levels. The
-# lower one wins, and not the one that a framework's rounding happens to favour.
-_TIE = 1 + 1e-6
+# Outputs beyond the table's range are often at exactly the same L1 distance from two levels. This
+# relative tolerance makes the lower level win, however a framework rounds.
+_TIE_TOLERANCE = 1 + 1e-6
 
 Rows = tuple[tuple[float, ...], ...]
 
 
 class Encoding(Method):
-    """A method that is defined by a table with one target vector for each level."""
+    """A method that is defined by a table with one target vector for each level.
+
+    With outputs z (..., width) and target vectors e (K, width), the loss is mean((z - e_y)^2).
+    The probability of level k is proportional to exp(-SHARPNESS * |z - e_k|^2 / d), where d is the
+    mean squared distance between neighbouring target vectors.
+    """
 
     paper_decoders: ClassVar[tuple[str, ...]] = ("l1",)
-    objections: ClassVar[dict[str, str]] = {}
+    unsuitable_reasons: ClassVar[dict[str, str]] = {}
 
     @abstractmethod
     def table(self, num_levels: int) -> np.ndarray:
@@ -50,9 +56,9 @@ class Encoding(Method):
         table = ops.table(self, num_levels, outputs)
         steps = table[1:] - table[:-1]
         spacing = ops.sum(steps * steps, (-2, -1)) / (num_levels - 1)
-        # Minus the squared distance, less the outputs' own square, which all levels share.
-        nearness = 2 * ops.matmul(outputs, ops.transpose(table)) - ops.sum(table * table)
-        return ops.log_softmax(nearness * (SHARPNESS / spacing))
+        # This is the negative squared distance without |outputs|^2, which the softmax cancels.
+        logits = 2 * ops.matmul(outputs, ops.transpose(table)) - ops.sum(table * table)
+        return ops.log_softmax(logits * (SHARPNESS / spacing))
 
     def _decode(self, ops: Ops, outputs: Array, num_levels: int, decoder: str) -> Array:
         if decoder not in PAPER_DECODERS:
@@ -61,21 +67,21 @@ class Encoding(Method):
             return ops.argmax(outputs)
         table = ops.table(self, num_levels, outputs)
         if decoder == "dot":
-            # The outputs' own length is the same for all levels, so it cannot change the winner.
+            # The outputs' norm is the same for all levels, so the cosine need not divide by it.
             return ops.argmax(
                 ops.matmul(outputs, ops.transpose(table)) / ops.sum(table * table) ** 0.5
             )
-        # Level by level, since all at once would take K times the memory.
+        # Loop over the levels, because broadcasting would take K times the memory.
         distances = ops.concat(
             [ops.sum(ops.abs(outputs - table[k]))[..., None] for k in range(num_levels)]
         )
-        least = ops.pick(distances, ops.argmin(distances))[..., None]
-        return ops.argmax(ops.cast(distances <= least * _TIE, outputs))
+        smallest = ops.pick(distances, ops.argmin(distances))[..., None]
+        return ops.argmax(ops.cast(distances <= smallest * _TIE_TOLERANCE, outputs))
 
-    def _objection(self, decoder: str) -> str:
+    def _unsuitable_reason(self, decoder: str) -> str:
         if decoder == "argmax":
             return "the position of a target vector's largest entry is not its level"
-        return self.objections.get(decoder, "it is not among the encoding's own decoders")
+        return self.unsuitable_reasons.get(decoder, "it is not among the encoding's own decoders")
 
 
 @dataclass(frozen=True)
@@ -83,7 +89,7 @@ class OwnEncoding(Encoding):
     """A user's encoding, from a function of K or from the tables of a saved model."""
 
     label: str = field(repr=False)
-    source: Callable[[int], Any] | tuple[Rows, ...] = field(repr=False)
+    source: Callable[[int], ArrayLike] | tuple[Rows, ...] = field(repr=False)
     decoders: tuple[str, ...] = field(repr=False)
 
     def __post_init__(self) -> None:
@@ -111,31 +117,33 @@ class OwnEncoding(Encoding):
     def table(self, num_levels: int) -> np.ndarray:
         if callable(self.source):
             return self._checked(as_rows(self.label, self.source(num_levels)), num_levels)
-        fitting = [rows for rows in self.source if len(rows) == num_levels]
-        return self._checked((fitting or self.source)[0], num_levels)
+        matching = [rows for rows in self.source if len(rows) == num_levels]
+        return self._checked((matching or self.source)[0], num_levels)
 
     def _checked(self, rows: Rows, num_levels: int) -> np.ndarray:
         table = np.array(rows)
         lengths = np.linalg.norm(table, axis=1, keepdims=True)
         if len(table) != num_levels:
-            fault = f"has {len(table)} rows, but the scale has {num_levels} levels"
-        elif len(set(rows)) < num_levels:
-            fault = "gives two levels the same row"
+            problem = f"has {len(table)} rows, but the scale has {num_levels} levels"
+        elif _has_duplicates(table):
+            problem = "gives two levels the same row"
         elif "argmax" in self.decoders and (table.argmax(1) != np.arange(num_levels)).any():
-            fault = "cannot use 'argmax', as a row's largest entry is not at its rank"
+            problem = "cannot use 'argmax', as a row's largest entry is not at its rank"
         elif "dot" in self.decoders and not lengths.all():
-            fault = "cannot use 'dot', as a row of zeros has no direction"
-        elif "dot" in self.decoders and len(np.unique((table / lengths).round(9), axis=0)) < len(
-            table
-        ):
-            fault = "cannot use 'dot', as two rows point the same way"
+            problem = "cannot use 'dot', as a row of zeros has no direction"
+        elif "dot" in self.decoders and _has_duplicates((table / lengths).round(9)):
+            problem = "cannot use 'dot', as two rows point the same way"
         else:
             return table
-        raise StairwiseError(f"The table of the encoding {self.label!r} {fault}.")
+        raise StairwiseError(f"The table of the encoding {self.label!r} {problem}.")
 
 
-def as_rows(name: str, table: Any) -> Rows:
-    """A user's table as tuples. A flat list is one number for each level."""
+def _has_duplicates(table: np.ndarray) -> bool:
+    return len(np.unique(table, axis=0)) < len(table)
+
+
+def as_rows(name: str, table: ArrayLike) -> Rows:
+    """Validate a user's table and convert it to tuples. A flat list has one number per level."""
     try:
         array = np.asarray(table, dtype=float)
     except (TypeError, ValueError):

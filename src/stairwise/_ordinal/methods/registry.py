@@ -1,4 +1,4 @@
-"""Methods by name, and as JSON."""
+"""The registry of methods, their lookup by name, and their saved form."""
 
 from __future__ import annotations
 
@@ -8,8 +8,10 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
+from numpy.typing import ArrayLike
+
 from stairwise._errors import StairwiseError, unknown
-from stairwise._ordinal.methods.base import Method
+from stairwise._ordinal.methods.base import Method, Setting
 from stairwise._ordinal.methods.encoding import Encoding, OwnEncoding, as_rows
 
 PAPER = ("onehot", "gaussian", "continuous", "progress", "soft-progress", "binary")
@@ -20,14 +22,37 @@ MethodClass = TypeVar("MethodClass", bound=type[Method])
 
 
 def register_method(cls: MethodClass) -> MethodClass:
-    """Make a subclass of `Method` known by its `name`, to studies and heads. A class decorator."""
+    """Register a subclass of `Method` under its `name`, for studies and heads in this process.
+
+    A saved model holds the method's name and no code, so register it again before loading one.
+
+    Args:
+        cls: The subclass. Each of its settings needs a default: a number, string or boolean.
+
+    Returns:
+        The class itself, so that this works as a decorator.
+
+    Raises:
+        StairwiseError: If the class is incomplete, or its name is invalid or built in.
+
+    Example:
+        >>> import stairwise
+        >>> from stairwise.torch import OrdinalHead
+        >>> @stairwise.register_method
+        ... class Tempered(stairwise.Method):
+        ...     name = "tempered"
+        ...     def log_probabilities(self, ops, outputs, num_levels):
+        ...         return ops.log_softmax(outputs / 2)
+        >>> OrdinalHead(16, num_levels=5, method="tempered").width
+        5
+    """
     if not (isinstance(cls, type) and issubclass(cls, Method)):
         raise StairwiseError(f"register_method takes a subclass of Method, not {cls!r}.")
     if inspect.isabstract(cls):
         missing = ", ".join(sorted(cls.__abstractmethods__))
         raise StairwiseError(f"{cls.__name__} must define {missing}.")
     for field in dataclasses.fields(cls):
-        if field.repr and not isinstance(field.default, bool | int | float | str):
+        if field.repr and not isinstance(field.default, Setting):
             raise StairwiseError(
                 f"The setting {field.name!r} of {cls.__name__} needs a default "
                 "that is a number, a string or a boolean."
@@ -37,13 +62,27 @@ def register_method(cls: MethodClass) -> MethodClass:
 
 
 def register_encoding(
-    name: str, table: Any | Callable[[int], Any], *, decoders: Sequence[str] = ("l1",)
+    name: str, table: ArrayLike | Callable[[int], ArrayLike], *, decoders: Sequence[str] = ("l1",)
 ) -> None:
-    """Make an encoding known by `name`, to studies and heads.
+    """Register an encoding, which trains on the squared error to a target vector per level.
 
-    `table` has one target vector for each level, or is a function from the number of levels to
-    such a table. `decoders` are those of `argmax`, `l1` and `dot` that suit it; the first is its
-    default. A saved model carries the table, so it loads without this call.
+    A saved model carries the table, so it loads without this call.
+
+    Args:
+        name: Lower-case letters, digits, `-` and `_`, starting with a letter.
+        table: One target vector or number for each level, or a function from the number of
+            levels to such a table.
+        decoders: Those of `"argmax"`, `"l1"` and `"dot"` that suit it. The first is its default.
+
+    Raises:
+        StairwiseError: If the name is invalid or built in, or a decoder does not suit the table.
+
+    Example:
+        >>> import stairwise, torch
+        >>> from stairwise.torch import OrdinalLoss
+        >>> stairwise.register_encoding("dose", [0.0, 0.1, 0.3, 1.0])
+        >>> OrdinalLoss(4, "dose").predict(torch.tensor([[0.25], [0.9]]))
+        tensor([2, 3])
     """
     source = table if callable(table) else (as_rows(name, table),)
     names = (decoders,) if isinstance(decoders, str) else tuple(decoders)
@@ -61,10 +100,13 @@ def _add(method: Method) -> None:
             f"that starts with a letter, not {name!r}."
         )
     # A user's own method may be replaced, as happens when a notebook's cell is run again.
-    built_in = type(_METHODS.get(name)).__module__.startswith(f"{__package__}.families")
-    if built_in or name in ("paper", "all"):
+    if _is_built_in(_METHODS.get(name)) or name in ("paper", "all"):
         raise StairwiseError(f"The name {name!r} is taken by stairwise. Choose another.")
     _METHODS[name] = method
+
+
+def _is_built_in(method: Method | None) -> bool:
+    return type(method).__module__.startswith(f"{__package__}.families")
 
 
 def method_names() -> tuple[str, ...]:
@@ -72,8 +114,8 @@ def method_names() -> tuple[str, ...]:
     return (*_LISTED_FIRST, *(name for name in _METHODS if name not in _LISTED_FIRST))
 
 
-def get_method(spec: str | Method, **settings: Any) -> Method:
-    """The method of a name. Settings follow the name, or are keywords.
+def get_method(spec: str | Method, **settings: Setting) -> Method:
+    """Look up a method by name. Its settings follow the name, or are given as keywords.
 
     >>> get_method("gaussian:variance=2") == get_method("gaussian", variance=2.0)
     True
@@ -90,11 +132,12 @@ def get_method(spec: str | Method, **settings: Any) -> Method:
             if not equals:
                 raise StairwiseError(f"{spec}: write a setting as name:setting=value.")
             settings.setdefault(key.strip(), value.strip())
-    changes = {key: _setting(method, key, value) for key, value in settings.items()}
+    changes = {key: _parse_setting(method, key, value) for key, value in settings.items()}
     return dataclasses.replace(method, **changes) if changes else method
 
 
-def _setting(method: Method, key: str, value: Any) -> Any:
+def _parse_setting(method: Method, key: str, value: Setting) -> Any:
+    """Parse the value of a setting to the type of that setting's default."""
     if not method.settings:
         raise StairwiseError(f"The method {method.name!r} has no settings, so no {key!r}.")
     if key not in method.settings:
@@ -105,33 +148,31 @@ def _setting(method: Method, key: str, value: Any) -> Any:
             return {"true": True, "false": False}[str(value).lower()]
         return kind(str(value))
     except (KeyError, ValueError):
-        need = {bool: "true or false", int: "a whole number"}.get(kind, "a number")
-        raise StairwiseError(f"{method.name}:{key}={value}: {key} must be {need}.") from None
+        expected = {bool: "true or false", int: "a whole number"}.get(kind, "a number")
+        raise StairwiseError(f"{method.name}:{key}={value}: {key} must be {expected}.") from None
 
 
 def expand_methods(names: Iterable[str | Method]) -> tuple[Method, ...]:
-    """The methods of a list of names, where `paper` and `all` stand for many, each once."""
+    """Resolve a list of names without duplicates, expanding the groups `paper` and `all`."""
     groups: dict[str | Method, Sequence[str]] = {"paper": PAPER, "all": method_names()}
     specs = [spec for name in names for spec in groups.get(name, [name])]
     return tuple(dict.fromkeys(get_method(spec) for spec in specs))
 
 
 def method_to_json(method: Method, num_levels: Sequence[int]) -> dict[str, Any]:
-    """What a saved model records of its method. A user's encoding brings its tables along."""
-    if isinstance(method, Encoding) and not type(method).__module__.startswith(
-        f"{__package__}.families"
-    ):
+    """Describe a method for a saved model. A user's encoding includes its tables."""
+    if isinstance(method, Encoding) and not _is_built_in(method):
         return {
             "name": method.spec,
             "tables": [method.table(count).tolist() for count in sorted(set(num_levels))],
             "decoders": list(method.paper_decoders),
         }
-    # Defaults are written too, so that a later change of one leaves saved models as they are.
+    # Defaults are written too, so that changing a default later does not affect saved models.
     return {"name": method.name, "settings": method.settings}
 
 
 def method_from_json(saved: Mapping[str, Any]) -> Method:
-    """The method that `method_to_json` recorded."""
+    """Rebuild the method that `method_to_json` described."""
     try:
         name = str(saved["name"])
         if "tables" in saved:

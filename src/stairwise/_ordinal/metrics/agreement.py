@@ -4,32 +4,51 @@ from __future__ import annotations
 
 import math
 import warnings
-from typing import Any
 
 import numpy as np
 
 from stairwise._errors import StairwiseError
-from stairwise._ordinal.metrics.weights import confusion, disagreement, kappa_of_counts
-from stairwise._ordinal.scale import Scale, whole_number
+from stairwise._ordinal.metrics.weights import (
+    KappaWeights,
+    confusion,
+    disagreement,
+    kappa_of_counts,
+)
+from stairwise._ordinal.scale import Labels, Levels, Scale, whole_number
 from stairwise._spelling import spell
 
 
-def kappa(truth: Any, predicted: Any, *, levels: Any = None, weights: Any = None) -> float:
-    """Cohen's kappa: 1 - observed disagreement / disagreement by chance.
+def kappa(
+    truth: Labels,
+    predicted: Labels,
+    *,
+    levels: Levels | None = None,
+    weights: KappaWeights = None,
+) -> float:
+    """Compute Cohen's kappa: 1 - observed disagreement / disagreement expected by chance.
 
-    `truth` and `predicted` hold labels, shaped (N,) or (N, 1), and are matched by position. A pair
-    with a missing label is skipped. `levels` is the scale, lowest first. Without it, the labels
-    must be an ordered Categorical or whole numbers, whose gaps are kept.
+    Args:
+        truth: The true labels, shaped (N,) or (N, 1).
+        predicted: The predicted labels, matched to `truth` by position. A pair with a missing
+            label is skipped.
+        levels: The scale, lowest level first. Without it, the labels must be an ordered
+            Categorical, or whole numbers. Numbers that no label has still count as levels.
+        weights: None, `"linear"`, `"quadratic"`, or a matrix with a row per true level and a
+            column per predicted level. The matrix holds disagreement weights (zeros on the
+            diagonal) or agreement weights (ones on the diagonal).
 
-    `weights` is None, "linear", "quadratic" or a matrix with a row per true level and a column
-    per predicted one: of disagreement (zeros on the diagonal) or of agreement (ones there).
+    Returns:
+        Kappa. If both raters give one and the same level throughout, it is undefined: the result
+        is NaN, with a `RuntimeWarning`.
 
-    Where both raters give one and the same level, kappa is undefined: NaN, with a warning.
+    Raises:
+        StairwiseError: If a label is not on the scale, or the lengths differ.
 
-    >>> round(kappa([0, 1, 4, 4], [0, 4, 4, 1], weights="quadratic"), 2)
-    0.29
-    >>> kappa(["mild", "none"], ["Mild", "none"], levels=["none", "mild", "severe"])
-    1.0
+    Example:
+        >>> round(kappa([0, 1, 4, 4], [0, 4, 4, 1], weights="quadratic"), 2)
+        0.29
+        >>> kappa(["mild", "none"], ["Mild", "none"], levels=["none", "mild", "severe"])
+        1.0
     """
     scale = _scale(truth, predicted, levels)
     first, second = scale.ranks(truth), scale.ranks(predicted)
@@ -53,7 +72,7 @@ def kappa(truth: Any, predicted: Any, *, levels: Any = None, weights: Any = None
     return value
 
 
-def _scale(truth: Any, predicted: Any, levels: Any) -> Scale:
+def _scale(truth: Labels, predicted: Labels, levels: Levels | None) -> Scale:
     if levels is not None:
         return Scale.of(levels)
     for labels in (truth, predicted):
@@ -64,6 +83,6 @@ def _scale(truth: Any, predicted: Any, levels: Any) -> Scale:
 
 
 def shared_scale(labels: list[str]) -> Scale:
-    """The scale that the raters' labels imply. One number is enough, though kappa is then NaN."""
+    """Infer one scale from all raters' labels. A single number gets a second level above it."""
     numbers = {number for number in map(whole_number, labels) if number is not None}
     return Scale.infer([*labels, numbers.pop() + 1] if len(numbers) == 1 else labels)

@@ -13,7 +13,7 @@ TINY = np.finfo(float).tiny
 
 
 def row_losses(truth: np.ndarray, probabilities: np.ndarray) -> dict[str, np.ndarray]:
-    """Each row's cross-entropy summed over thresholds, and its expected distance from the truth."""
+    """Compute each row's cross-entropy, summed over thresholds, and its expected distance."""
     ranks = np.arange(probabilities.shape[1])
     at_most = probabilities[:, :-1].cumsum(axis=1)
     on_true_side = np.where(truth[:, None] >= ranks[1:], _at_least(probabilities), at_most)
@@ -30,16 +30,16 @@ def probability_metrics(
     k = probabilities.shape[1]
     losses = row_losses(truth, probabilities)
     lines = [resamples.binned(truth, k), *map(resamples.sums, losses.values())]
-    for rank, chance in enumerate(_at_least(probabilities).T, start=1):
+    for rank, risk in enumerate(_at_least(probabilities).T, start=1):
         reached = truth >= rank
-        lines.append(resamples.binned(_bins(chance), BINS, chance - reached))
-        lines.append(resamples.binned(reached.astype(np.intp), 2, _placements(chance, reached)))
+        lines.append(resamples.binned(_bins(risk), BINS, risk - reached))
+        lines.append(resamples.binned(reached.astype(np.intp), 2, _placements(risk, reached)))
     present, loss, rest = np.split(resamples.totals(np.concatenate(lines)), [k, k + len(losses)])
     gaps, placed = np.split(rest.reshape(k - 1, BINS + 2, -1), [BINS], axis=1)
     rows = present.sum(axis=0)
     draws = dict(zip(losses, quotient(loss, rows), strict=True))
 
-    # Noise only ever adds to an absolute gap, so the resamples lie above the value: move them back.
+    # Noise inflates an absolute gap, so recentre the resamples on the point estimate.
     error = quotient(np.abs(gaps).sum(axis=1).mean(axis=0), rows)
     error[1:] = np.maximum(error[1:] - mean_of_defined(error[1:]) + error[0], 0)
     draws["calibration-error"] = error
@@ -55,12 +55,12 @@ def probability_metrics(
 def reliability(
     truth: np.ndarray, probabilities: np.ndarray
 ) -> list[tuple[int, float, float, int]]:
-    """Rank, mean P(at least that rank), observed share and rows, for each bin that has rows."""
+    """List (rank, mean predicted P(Y>=rank), observed share, rows) for each non-empty bin."""
     lines = []
-    for rank, chance in enumerate(_at_least(probabilities).T, start=1):
-        bins = _bins(chance)
+    for rank, risk in enumerate(_at_least(probabilities).T, start=1):
+        bins = _bins(risk)
         count, predicted, observed = (
-            np.bincount(bins, values, BINS) for values in (None, chance, truth >= rank)
+            np.bincount(bins, values, BINS) for values in (None, risk, truth >= rank)
         )
         lines += [
             (rank, predicted[b] / count[b], observed[b] / count[b], count[b])
@@ -74,12 +74,15 @@ def _at_least(probabilities: np.ndarray) -> np.ndarray:
     return probabilities[:, :0:-1].cumsum(axis=1)[:, ::-1]
 
 
-def _bins(chance: np.ndarray) -> np.ndarray:
-    return np.minimum((chance * BINS).astype(np.intp), BINS - 1)
+def _bins(risk: np.ndarray) -> np.ndarray:
+    return np.minimum((risk * BINS).astype(np.intp), BINS - 1)
 
 
 def _placements(score: np.ndarray, positive: np.ndarray) -> np.ndarray:
-    """For each row, the share of the other class that it is rightly ordered with; ties are half."""
+    """Compute DeLong's placements: the share of the other class ordered correctly with a row.
+
+    A tie counts as one half.
+    """
     distinct, position = np.unique(score, return_inverse=True)
     positives = np.bincount(position, positive, len(distinct))
     negatives = np.bincount(position, ~positive, len(distinct))

@@ -13,8 +13,8 @@ import numpy as np
 from stairwise._ordinal.metrics.weights import quotient
 
 CONFIDENCE = 0.95
-FEW_GROUPS = 30  # below this, a bootstrap interval is not to be trusted
-BLOCK = 2**21  # weights widened to floats at one time
+FEW_GROUPS = 30  # Bootstrap intervals are unreliable with fewer groups than this.
+BLOCK = 2**21  # How many weights are converted to floats at a time.
 EXACT_IN_FLOAT32 = 2**24
 
 
@@ -23,8 +23,8 @@ class Resamples:
     """How often each group is drawn in each resample, and which group each row is in."""
 
     group: np.ndarray  # (rows,)
-    weights: np.ndarray  # (1 + resamples, groups); the first line is the sample itself
-    heaviest: int
+    weights: np.ndarray  # (1 + resamples, groups); the first row is the sample itself
+    max_weight: int
 
     @classmethod
     def draw(cls, groups: np.ndarray, count: int, seed: int) -> Resamples:
@@ -34,8 +34,8 @@ class Resamples:
         # A weight is about Poisson(1) and at most `size`, so it fits a byte.
         weights = np.ones((1 + count, size), dtype=np.uint8)
         generator = np.random.default_rng(seed)
-        for line in weights[1:]:
-            line[:] = np.bincount(generator.integers(size, size=size), minlength=size)
+        for row in weights[1:]:
+            row[:] = np.bincount(generator.integers(size, size=size), minlength=size)
         if size == 1:
             # Resamples of one group would all agree. Empty ones leave the intervals undefined.
             weights[1:] = 0
@@ -43,7 +43,7 @@ class Resamples:
 
     @classmethod
     def none(cls, rows: int) -> Resamples:
-        """The sample alone, for figures that need no interval."""
+        """Return the sample with no resamples, for metrics that need no interval."""
         return cls(np.zeros(rows, dtype=np.intp), np.ones((1, 1), dtype=np.uint8), 1)
 
     @property
@@ -51,7 +51,7 @@ class Resamples:
         return self.weights.shape[1]
 
     def of_rows(self, kept: np.ndarray) -> Resamples:
-        """The same resamples, seen from some of the rows."""
+        """Restrict the same resamples to a subset of the rows."""
         return replace(self, group=self.group[kept])
 
     def sums(self, values: np.ndarray) -> np.ndarray:
@@ -65,28 +65,28 @@ class Resamples:
 
     def totals(self, sums: np.ndarray) -> np.ndarray:
         """Turn per-group sums (..., groups) into the draws of their totals (..., 1 + resamples)."""
-        lines = sums.reshape(-1, self.num_groups)
+        flat = sums.reshape(-1, self.num_groups)
         # Small counts are exact in float32, which multiplies twice as fast.
-        small = lines.dtype.kind == "i" and (
-            int(lines.sum(axis=1).max()) * self.heaviest < EXACT_IN_FLOAT32
+        fits_float32 = flat.dtype.kind == "i" and (
+            int(flat.sum(axis=1).max()) * self.max_weight < EXACT_IN_FLOAT32
         )
-        lines = lines.astype(np.float32 if small else np.float64, copy=False)
-        totals = np.empty((len(lines), len(self.weights)))
+        flat = flat.astype(np.float32 if fits_float32 else np.float64, copy=False)
+        totals = np.empty((len(flat), len(self.weights)))
         step = max(1, BLOCK // self.num_groups)
         for start in range(0, len(self.weights), step):
             block = slice(start, start + step)
-            totals[:, block] = lines @ self.weights[block].astype(lines.dtype).T
+            totals[:, block] = flat @ self.weights[block].astype(flat.dtype).T
         return totals.reshape(*sums.shape[:-1], -1)
 
 
 def mean_of_defined(values: np.ndarray, axis: int = 0) -> np.ndarray:
-    """The mean that leaves out NaN, and is NaN where nothing is left."""
+    """Average the values that are not NaN, giving NaN without a warning if there are none."""
     defined = ~np.isnan(values)
     return quotient(np.where(defined, values, 0).sum(axis=axis), defined.sum(axis=axis))
 
 
 def percentile_interval(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The central 95% of the resamples in which a figure is defined, stretched to its value."""
+    """Take the central 95% of the defined resamples, extended to include the point estimate."""
     value, ordered = draws[..., 0], np.sort(draws[..., 1:], axis=-1)
     last = np.maximum((~np.isnan(ordered)).sum(axis=-1, keepdims=True) - 1, 0)
     position = last * np.array([1 - CONFIDENCE, 1 + CONFIDENCE]) / 2
@@ -97,11 +97,11 @@ def percentile_interval(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def simultaneous_interval(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Max-T intervals for (figures, 1 + resamples) that all hold together 95% of the time."""
+    """Compute max-T intervals, with 95% joint coverage, for draws (figures, 1 + resamples)."""
     value = draws[:, 0]
     deviation = draws[:, 1:] - value[:, None]
     centred = deviation - mean_of_defined(deviation, axis=1)[:, None]
-    # Rounding keeps the last bits of two equal figures from passing for a spread.
+    # Round, so that floating-point noise between two equal figures is not taken for variance.
     error = np.sqrt(mean_of_defined(centred**2, axis=1)).round(12)
     largest = np.nan_to_num(quotient(np.abs(deviation), error[:, None])).max(axis=0)
     margin = np.quantile(largest, CONFIDENCE) * error

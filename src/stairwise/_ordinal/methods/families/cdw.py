@@ -1,4 +1,4 @@
-"""Class-distance-weighted cross-entropy: Polat and others, MIUA 2022."""
+"""Class-distance-weighted cross-entropy."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stairwise._ordinal.methods.families.softmax import Softmax
+from stairwise._ordinal.methods.base import SoftmaxMethod
 from stairwise._ordinal.methods.registry import register_method
 from stairwise._ordinal.ops import Array, Ops
 
@@ -16,8 +16,15 @@ _LOG_ZERO = -1e30
 
 @register_method
 @dataclass(frozen=True)
-class DistanceWeighted(Softmax):
-    """A softmax that pays for each wrong level's probability by a power of its distance."""
+class DistanceWeighted(SoftmaxMethod):
+    """A softmax that pays for each wrong level's probability by a power of its distance.
+
+    Outputs z are (..., K) and p = softmax(z). The loss of true rank y is
+
+        -sum_k |k - y|^power * log(min(1, 1 - p_k + margin)).
+
+    Reference: Polat and others, MIUA 2022.
+    """
 
     name = "cdw-ce"
 
@@ -34,8 +41,8 @@ class DistanceWeighted(Softmax):
 
     def losses(self, ops: Ops, outputs: Array, ranks: Array, num_levels: int) -> Array:
         log_p = ops.log_softmax(outputs)
-        # Only the likeliest level can be so near one that 1 - p loses its digits. For that level,
-        # add up the others instead.
+        # 1 - p is inaccurate when p is near one, which only the likeliest level can be. For that
+        # level, sum the other probabilities instead.
         top = ops.arange(num_levels, outputs) == ops.cast(ops.argmax(outputs), outputs)[..., None]
         others = ops.where(top, 0 * log_p + _LOG_ZERO, log_p)
         log_sum = ops.pick(others - ops.log_softmax(others), ops.argmax(others))[..., None]

@@ -1,8 +1,4 @@
-"""Methods whose k-th output is the logit of P(Y>k | Y>=k), so that P(Y>k) can never rise.
-
-CONDOR: Jenkinson, Khezeli, Oliver, Kalantari and Klee, arXiv 2110.07470.
-CORN: Shi, Cao and Raschka, Pattern Analysis and Applications, 2023.
-"""
+"""Methods whose k-th output is the logit of P(Y>k | Y>=k), so that P(Y>k) can never rise."""
 
 from __future__ import annotations
 
@@ -14,6 +10,8 @@ from stairwise._ordinal.ops import Array, Ops
 
 
 class Conditional(ThresholdMethod):
+    """The base of methods with outputs z (..., K-1) and P(Y>k) = prod_{j<=k} sigmoid(z_j)."""
+
     def log_probabilities(self, ops: Ops, outputs: Array, num_levels: int) -> Array:
         log_above = ops.cumsum(ops.log_sigmoid(outputs))
         log_stop = ops.log_sigmoid(-outputs)
@@ -28,22 +26,26 @@ class Conditional(ThresholdMethod):
 
 @register_method
 class Condor(Conditional):
-    """Conditional logits, with cross-entropy on each P(Y>k)."""
+    """Conditional logits, with cross-entropy on each P(Y>k).
+
+    Outputs z are (..., K-1), and S_k = P(Y>k) = prod_{j<=k} sigmoid(z_j). The loss of rank y is
+
+        -sum_k ([y>k] * log S_k + [y<=k] * log(1 - S_k)).
+
+    Reference: Jenkinson, Khezeli, Oliver, Kalantari and Klee, arXiv 2110.07470.
+    """
 
     name = "condor"
 
     def threshold_losses(self, ops: Ops, outputs: Array, above: Array) -> Array:
         log_above = ops.cumsum(ops.log_sigmoid(outputs))
-        # log P(Y=k) is log P(Y>k) minus the logit. Summing these never forms 1 - P(Y>k).
+        # log P(Y=k) is log P(Y>k) minus the logit. Summing these avoids computing 1 - P(Y>k).
         log_below = ops.logcumsumexp(log_above - outputs)
         return -(above * log_above + (1 - above) * log_below)
 
 
-@register_method
-class CondorLikelihood(Conditional):
-    """Conditional logits, with the negative log-likelihood of the level."""
-
-    name = "condor-nll"
+class ConditionalLikelihood(Conditional):
+    """The base of methods that train conditional logits on the negative log-likelihood."""
 
     def threshold_losses(self, ops: Ops, outputs: Array, above: Array) -> Array:
         terms = ops.softplus(outputs * (1 - 2 * above))
@@ -52,10 +54,29 @@ class CondorLikelihood(Conditional):
 
 
 @register_method
-class Corn(CondorLikelihood):
-    """The same likelihood as condor-nll, averaged over the thresholds that rows reach."""
+class CondorLikelihood(ConditionalLikelihood):
+    """Conditional logits, with the negative log-likelihood of the level.
+
+    Outputs z are (..., K-1), and P(Y>k) = prod_{j<=k} sigmoid(z_j). The loss of true rank y is
+    -log P(Y=y).
+
+    Reference: Jenkinson, Khezeli, Oliver, Kalantari and Klee, arXiv 2110.07470.
+    """
+
+    name = "condor-nll"
+
+
+@register_method
+class Corn(ConditionalLikelihood):
+    """The same likelihood as condor-nll, averaged over the thresholds that rows reach.
+
+    Outputs are (..., K-1). The loss of a batch is the sum of -log P(Y=y) over its labels, divided
+    by the sum of min(y + 1, K - 1).
+
+    Reference: Shi, Cao and Raschka, Pattern Analysis and Applications, 2023.
+    """
 
     name = "corn"
 
-    def _label_sizes(self, ops: Ops, ranks: Array, like: Array, num_levels: int) -> Array:
+    def _denominator_terms(self, ops: Ops, ranks: Array, like: Array, num_levels: int) -> Array:
         return ops.cast(ops.minimum(ranks + 1, num_levels - 1), like)

@@ -1,8 +1,4 @@
-"""Methods whose k-th output is the logit of P(Y>k) itself, so that thresholds may cross.
-
-OR-CNN: Niu, Zhou, Wang, Gao and Hua, CVPR 2016.
-CORAL: Cao, Mirjalili and Raschka, Pattern Recognition Letters, 2020.
-"""
+"""Methods whose k-th output is the logit of P(Y>k) itself, so that thresholds may cross."""
 
 from __future__ import annotations
 
@@ -14,11 +10,11 @@ from stairwise._ordinal.methods.registry import register_method
 from stairwise._ordinal.ops import Array, Ops
 
 
-@register_method
-class IndependentThresholds(ThresholdMethod):
-    """An independent logit for each P(Y>k), with cross-entropy on each."""
+class Marginal(ThresholdMethod):
+    """The base of methods with outputs z (..., K-1) and P(Y>k) = sigmoid(z_k).
 
-    name = "or-cnn"
+    Where thresholds cross, level probabilities use the running minimum of z.
+    """
 
     def threshold_losses(self, ops: Ops, outputs: Array, above: Array) -> Array:
         return ops.softplus(outputs * (1 - 2 * above))
@@ -34,8 +30,30 @@ class IndependentThresholds(ThresholdMethod):
 
 
 @register_method
-class Coral(IndependentThresholds):
-    """One shared score plus a bias for each P(Y>k), with cross-entropy on each."""
+class IndependentThresholds(Marginal):
+    """An independent logit for each P(Y>k), with cross-entropy on each.
+
+    Outputs z are (..., K-1), and S_k = P(Y>k) = sigmoid(z_k). The loss of true rank y is
+
+        -sum_k ([y>k] * log S_k + [y<=k] * log(1 - S_k)).
+
+    Reference: Niu, Zhou, Wang, Gao and Hua, CVPR 2016.
+    """
+
+    name = "or-cnn"
+
+
+@register_method
+class Coral(Marginal):
+    """One shared score plus a bias for each P(Y>k), with cross-entropy on each.
+
+    The linear layer gives one score f, and the outputs (..., K-1) are z_k = f + b_k with learned
+    biases b. With S_k = P(Y>k) = sigmoid(z_k), the loss of true rank y is
+
+        -sum_k ([y>k] * log S_k + [y<=k] * log(1 - S_k)).
+
+    Reference: Cao, Mirjalili and Raschka, Pattern Recognition Letters, 2020.
+    """
 
     name = "coral"
     linear_bias = False

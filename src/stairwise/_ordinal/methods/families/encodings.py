@@ -1,4 +1,10 @@
-"""The six encodings of Wienholt and others' framework, with the decoders that suit each."""
+"""Six encodings, with the decoders that suit each.
+
+Each has a target vector e_k for level k, and trains on the mean squared error to it.
+
+Reference: Wienholt and others, "An Ordinal Regression Framework for a Deep Learning Based
+Severity Assessment for Chest Radiographs".
+"""
 
 from __future__ import annotations
 
@@ -14,11 +20,18 @@ from stairwise._ordinal.methods.registry import register_method
 
 @register_method
 class OneHot(Encoding):
-    """A one at the level's position, and zeros elsewhere."""
+    """A one at the level's position, and zeros elsewhere.
+
+    Outputs are (..., K), trained on the squared error to the target vector of level k:
+
+        e_k[i] = [i=k].
+
+    Reference: Wienholt and others, as cited in this module.
+    """
 
     name = "onehot"
     paper_decoders = ("argmax",)
-    objections: ClassVar = dict.fromkeys(("l1", "dot"), "it would only repeat 'argmax'")
+    unsuitable_reasons: ClassVar = dict.fromkeys(("l1", "dot"), "it would only repeat 'argmax'")
 
     def table(self, num_levels: int) -> np.ndarray:
         return np.eye(num_levels)
@@ -27,7 +40,14 @@ class OneHot(Encoding):
 @register_method
 @dataclass(frozen=True)
 class Gaussian(Encoding):
-    """A normal density centred on the level's position."""
+    """A normal density centred on the level's position.
+
+    Outputs are (..., K), trained on the squared error to the target vector of level k:
+
+        e_k[i] = exp(-(i - k)^2 / (2 * variance)) / sqrt(2 * pi * variance).
+
+    Reference: Wienholt and others, as cited in this module.
+    """
 
     name = "gaussian"
     paper_decoders = ("argmax", "l1", "dot")
@@ -45,10 +65,17 @@ class Gaussian(Encoding):
 
 @register_method
 class Continuous(Encoding):
-    """One number, from 0 for the lowest level to 1 for the highest."""
+    """One number, from 0 for the lowest level to 1 for the highest.
+
+    Outputs are (..., 1), trained on the squared error to the target vector of level k:
+
+        e_k = k / (K - 1).
+
+    Reference: Wienholt and others, as cited in this module.
+    """
 
     name = "continuous"
-    objections: ClassVar = {"dot": "a single number has no direction to compare"}
+    unsuitable_reasons: ClassVar = {"dot": "a single number has no direction to compare"}
 
     def table(self, num_levels: int) -> np.ndarray:
         return np.arange(num_levels)[:, None] / (num_levels - 1)
@@ -56,10 +83,19 @@ class Continuous(Encoding):
 
 @register_method
 class Progress(Encoding):
-    """A progress bar: a one for each threshold that the level has passed."""
+    """A progress bar: a one for each threshold that the level has passed.
+
+    Outputs are (..., K-1), trained on the squared error to the target vector of level k:
+
+        e_k[i] = [i<k].
+
+    Reference: Wienholt and others, as cited in this module.
+    """
 
     name = "progress"
-    objections: ClassVar = {"dot": "the lowest level's vector is all zeros, so it has no direction"}
+    unsuitable_reasons: ClassVar = {
+        "dot": "the lowest level's vector is all zeros, so it has no direction"
+    }
 
     def table(self, num_levels: int) -> np.ndarray:
         return np.tri(num_levels, num_levels - 1, -1)
@@ -67,7 +103,14 @@ class Progress(Encoding):
 
 @register_method
 class SoftProgress(Encoding):
-    """A progress bar with a half at the level's own position."""
+    """A progress bar with a half at the level's own position.
+
+    Outputs are (..., K), trained on the squared error to the target vector of level k:
+
+        e_k[i] = [i<k] + [i=k] / 2.
+
+    Reference: Wienholt and others, as cited in this module.
+    """
 
     name = "soft-progress"
     paper_decoders = ("l1", "dot")
@@ -78,7 +121,14 @@ class SoftProgress(Encoding):
 
 @register_method
 class Binary(Encoding):
-    """The level's number, counted from 1, in binary with the highest bit first."""
+    """The level's number, counted from 1, in binary with the highest bit first.
+
+    Outputs are (..., bits of K), trained on the squared error to the target vector of level k:
+
+        e_k[i] = bit i of k + 1.
+
+    Reference: Wienholt and others, as cited in this module.
+    """
 
     name = "binary"
     paper_decoders = ("l1", "dot")

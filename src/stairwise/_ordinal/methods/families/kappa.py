@@ -1,4 +1,4 @@
-"""The weighted-kappa loss: de la Torre, Puig and Valls, Pattern Recognition Letters, 2018."""
+"""The weighted-kappa loss."""
 
 from __future__ import annotations
 
@@ -6,18 +6,25 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stairwise._ordinal.methods.base import BatchMethod
+from stairwise._ordinal.methods.base import BatchMethod, SoftmaxMethod
 from stairwise._ordinal.methods.registry import register_method
 from stairwise._ordinal.ops import Array, Ops
 
 # Added to both disagreements, which are zero when a batch of one level is graded perfectly.
-_SLACK = 1e-7
+_EPSILON = 1e-7
 
 
 @register_method
 @dataclass(frozen=True)
-class WeightedKappa(BatchMethod):
-    """A softmax, with log(1 - kappa) of the batch's expected confusion matrix."""
+class WeightedKappa(SoftmaxMethod, BatchMethod):
+    """A softmax, with log(1 - kappa) of the batch's expected confusion matrix.
+
+    Outputs z are (..., K) and p = softmax(z). The loss of a batch is log(O / E). O is the mean of
+    sum_k p_k * (|k - y| / (K - 1))^power over its rows, and E is the same mean with labels and
+    predictions paired at random.
+
+    Reference: de la Torre, Puig and Valls, Pattern Recognition Letters, 2018.
+    """
 
     name = "weighted-kappa"
 
@@ -30,9 +37,6 @@ class WeightedKappa(BatchMethod):
         ranks = np.arange(num_levels)
         return (np.abs(ranks[:, None] - ranks) / (num_levels - 1)) ** self.power
 
-    def log_probabilities(self, ops: Ops, outputs: Array, num_levels: int) -> Array:
-        return ops.log_softmax(outputs)
-
     def batch_losses(
         self, ops: Ops, outputs: Array, ranks: Array, shares: Array, num_levels: int
     ) -> Array:
@@ -40,4 +44,4 @@ class WeightedKappa(BatchMethod):
         given = ops.softmax(outputs) * shares[..., None]
         observed = ops.sum(costs * given, (-3, -1))
         by_chance = ops.sum(ops.sum(costs * shares[..., None], -3) * ops.sum(given, -3))
-        return ops.log((observed + _SLACK) / (by_chance + _SLACK))
+        return ops.log((observed + _EPSILON) / (by_chance + _EPSILON))

@@ -1,4 +1,4 @@
-"""The cumulative link model: McCullagh, 1980; Vargas, Gutiérrez and Hervás-Martínez, 2020."""
+"""The cumulative link model."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from stairwise._ordinal.ops import Array, Ops
 
 _NORMAL_TAIL = 3.0
 _FRACTION_TERMS = 16
-_CLOGLOG_REACH = 20.0
+_CLOGLOG_LIMIT = 20.0
 
 
 def _logit(ops: Ops, u: Array) -> tuple[Array, Array]:
@@ -24,24 +24,24 @@ def _logit(ops: Ops, u: Array) -> tuple[Array, Array]:
 
 
 def _probit(ops: Ops, u: Array) -> tuple[Array, Array]:
-    size = ops.abs(u)
-    near = ops.log(0.5 - 0.5 * ops.erf(ops.minimum(size, _NORMAL_TAIL) / math.sqrt(2)))
-    # Further out 1 - erf has no digits left, and Laplace's continued fraction converges fast.
-    far = fraction = ops.maximum(size, _NORMAL_TAIL)
+    magnitude = ops.abs(u)
+    near = ops.log(0.5 - 0.5 * ops.erf(ops.minimum(magnitude, _NORMAL_TAIL) / math.sqrt(2)))
+    # In the far tail 1 - erf loses all precision, so use Laplace's continued fraction there.
+    far = fraction = ops.maximum(magnitude, _NORMAL_TAIL)
     for term in range(_FRACTION_TERMS, 0, -1):
         fraction = far + term / fraction
     far = -0.5 * far * far - ops.log(fraction * math.sqrt(2 * math.pi))
-    tail = ops.where(size > _NORMAL_TAIL, far, near)
+    tail = ops.where(magnitude > _NORMAL_TAIL, far, near)
     rest = ops.log1p(-ops.exp(tail))
     return ops.where(u < 0, tail, rest), ops.where(u < 0, rest, tail)
 
 
 def _cloglog(ops: Ops, u: Array) -> tuple[Array, Array]:
-    inner = ops.where(u > _CLOGLOG_REACH, 0 * u + _CLOGLOG_REACH, u)
-    # exp(u) would overflow, so past the reach it goes on along its tangent.
-    hazard = ops.exp(inner) * (1 + (u - inner))
-    log_below = ops.log1mexp(-ops.maximum(hazard, math.exp(-_CLOGLOG_REACH - 1)))
-    return ops.where(u < -_CLOGLOG_REACH, u, log_below), -hazard
+    clipped = ops.where(u > _CLOGLOG_LIMIT, 0 * u + _CLOGLOG_LIMIT, u)
+    # Beyond the limit, continue exp(u) along its tangent to avoid overflow.
+    hazard = ops.exp(clipped) * (1 + (u - clipped))
+    log_below = ops.log1mexp(-ops.maximum(hazard, math.exp(-_CLOGLOG_LIMIT - 1)))
+    return ops.where(u < -_CLOGLOG_LIMIT, u, log_below), -hazard
 
 
 # For each link: log G and log(1 - G), and the inverse of G.
@@ -55,7 +55,14 @@ _LINKS: dict[str, tuple[Callable[[Ops, Array], tuple[Array, Array]], Callable[[f
 @register_method
 @dataclass(frozen=True)
 class CumulativeLink(Method):
-    """One score against ordered thresholds, with the negative log-likelihood of the level."""
+    """One score against ordered thresholds, with the negative log-likelihood of the level.
+
+    The linear layer gives one score f, and P(Y<=k) = G(t_k - f), where G is the inverse of `link`.
+    The thresholds t_k = t_0 + sum_{j<=k} a_j^2 are ordered for any learned a. The outputs
+    (..., K-1) are f - t_k, and the loss of true rank y is -log P(Y=y).
+
+    References: McCullagh, 1980; Vargas, Gutiérrez and Hervás-Martínez, 2020.
+    """
 
     name = "cumulative-link"
     linear_bias = False
@@ -82,5 +89,5 @@ class CumulativeLink(Method):
         return projected - ops.cumsum(ops.concat([parameters["first_threshold"], roots * roots]))
 
     def log_probabilities(self, ops: Ops, outputs: Array, num_levels: int) -> Array:
-        # The head's outputs fall by construction. Those of a user's own layer may not.
+        # OrdinalHead's outputs decrease by construction, but those of a user's layer may not.
         return log_differences(ops, *_LINKS[self.link][0](ops, -ops.cummin(outputs)))

@@ -1,9 +1,4 @@
-"""A softmax trained against a distribution around the true level.
-
-SORD: Díaz and Marathe, CVPR 2019.
-Beta: Vargas, Gutiérrez and Hervás-Martínez, Pattern Recognition, 2022.
-Triangular: Vargas and others, Information Fusion, 2023.
-"""
+"""Methods that train a softmax against a distribution around the true level."""
 
 from __future__ import annotations
 
@@ -13,12 +8,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stairwise._ordinal.methods.families.softmax import Softmax
+from stairwise._ordinal.methods.base import SoftmaxMethod
 from stairwise._ordinal.methods.registry import register_method
 from stairwise._ordinal.ops import NUMPY, Array, Ops
 
 
-class SoftLabels(Softmax):
+class SoftLabels(SoftmaxMethod):
+    """The base of methods whose loss is -sum_k q_k * log p_k, with soft labels q from a table."""
+
     @abstractmethod
     def table(self, num_levels: int) -> np.ndarray:
         """The distribution that stands for each true level: (K, K)."""
@@ -31,7 +28,13 @@ class SoftLabels(Softmax):
 @register_method
 @dataclass(frozen=True)
 class Sord(SoftLabels):
-    """Cross-entropy against soft labels that fall off exponentially with the distance."""
+    """Cross-entropy against soft labels that fall off exponentially with the distance.
+
+    Outputs z are (..., K) and p = softmax(z). The loss of true rank y is -sum_k q_k * log p_k,
+    with q = softmax(-alpha * |k - y|^power).
+
+    Reference: Díaz and Marathe, CVPR 2019.
+    """
 
     name = "sord"
 
@@ -58,7 +61,7 @@ class BinnedLabels(SoftLabels):
 
     @abstractmethod
     def distribution(self, rank: int, num_levels: int, x: np.ndarray) -> np.ndarray:
-        """The distribution function that stands for a rank, at `x`."""
+        """Evaluate the cumulative distribution function of a rank's soft label at `x`."""
 
     def table(self, num_levels: int) -> np.ndarray:
         edges = np.linspace(0, 1, num_levels + 1)
@@ -68,7 +71,16 @@ class BinnedLabels(SoftLabels):
 
 @register_method
 class Beta(BinnedLabels):
-    """Cross-entropy against soft labels from a beta distribution."""
+    """Cross-entropy against soft labels from a beta distribution.
+
+    Outputs z are (..., K) and p = softmax(z). The loss of true rank y is
+
+        -sum_k (eta * q_k + (1 - eta) * [k=y]) * log p_k,
+
+    where q cuts a beta distribution centred on bin y into K equal bins of [0, 1].
+
+    Reference: Vargas, Gutiérrez and Hervás-Martínez, Pattern Recognition, 2022.
+    """
 
     name = "beta"
 
@@ -76,7 +88,7 @@ class Beta(BinnedLabels):
         from scipy.special import betainc
 
         # The mean is the bin's centre and the SD half its width, with the shapes rounded up.
-        # That gives the published shapes up to six levels, but for the 9 that they have as 10.
+        # This matches the published shapes up to six levels, except that at four they use 10 for 9.
         left, right = 2 * rank + 1, 2 * (num_levels - rank) - 1
         a, b = (math.ceil((left * right - 1) * side / (2 * num_levels)) for side in (left, right))
         if num_levels == 4:
@@ -87,7 +99,17 @@ class Beta(BinnedLabels):
 @register_method
 @dataclass(frozen=True)
 class Triangular(BinnedLabels):
-    """Cross-entropy against soft labels that give each neighbour a fixed share."""
+    """Cross-entropy against soft labels that give each neighbour a fixed share.
+
+    Outputs z are (..., K) and p = softmax(z). The loss of true rank y is
+
+        -sum_k (eta * q_k + (1 - eta) * [k=y]) * log p_k,
+
+    where q cuts a triangular distribution into K equal bins of [0, 1], and gives each neighbour
+    of y the share `alpha`.
+
+    Reference: Vargas and others, Information Fusion, 2023.
+    """
 
     name = "triangular"
 

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from stairwise._ordinal.methods.base import Method
+from stairwise._ordinal.methods.base import SoftmaxMethod
 from stairwise._ordinal.methods.registry import register_method
-from stairwise._ordinal.ops import Array, Ops
 
 
 @register_method
-class Softmax(Method):
-    """One logit per level and cross-entropy, which ignores the order."""
+class Softmax(SoftmaxMethod):
+    """One logit per level and cross-entropy, which ignores the order.
+
+    Outputs z are (..., K), p = softmax(z), and the loss of true rank y is -log p_y.
+    """
 
     name = "softmax"
-
-    def log_probabilities(self, ops: Ops, outputs: Array, num_levels: int) -> Array:
-        return ops.log_softmax(outputs)

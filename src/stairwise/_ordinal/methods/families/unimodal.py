@@ -1,4 +1,4 @@
-"""One score, and a distribution with a single peak: Beckham and Pal, ICML 2017."""
+"""Methods that map one score to a distribution with a single peak."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from stairwise._ordinal.methods.base import Method
 from stairwise._ordinal.methods.registry import register_method
 from stairwise._ordinal.ops import Array, Ops
 
-# Below this, log(softplus(x)) is x to nine places, while softplus itself goes on to underflow.
+# Below this, log(softplus(x)) is x to nine places, and softplus itself would underflow.
 _LINEAR_BELOW = -20.0
 
 
@@ -26,10 +26,12 @@ class Unimodal(Method):
         self._require_positive("temperature")
 
     @abstractmethod
-    def table(self, num_levels: int) -> np.ndarray: ...
+    def table(self, num_levels: int) -> np.ndarray:
+        """Return the part of each log-probability that does not depend on the score, (K,)."""
 
     @abstractmethod
-    def slope(self, ops: Ops, outputs: Array) -> Array: ...
+    def slope(self, ops: Ops, outputs: Array) -> Array:
+        """Return the coefficient of k in the log-probabilities, (..., 1)."""
 
     def width(self, num_levels: int) -> int:
         return 1
@@ -41,7 +43,14 @@ class Unimodal(Method):
 
 @register_method
 class Binomial(Unimodal):
-    """One score that sets a binomial distribution over the levels."""
+    """One score that sets a binomial distribution over the levels.
+
+    The output f is (..., 1). The probabilities p are proportional to h^(1 / temperature), where h
+    is the binomial distribution of K - 1 trials with probability sigmoid(f).
+    The loss of true rank y is -log p_y.
+
+    Reference: Beckham and Pal, ICML 2017.
+    """
 
     name = "binomial"
 
@@ -54,7 +63,14 @@ class Binomial(Unimodal):
 
 @register_method
 class Poisson(Unimodal):
-    """One score that sets a truncated Poisson distribution over the levels."""
+    """One score that sets a truncated Poisson distribution over the levels.
+
+    The output f is (..., 1). The probabilities p are proportional to h^(1 / temperature), where h
+    is the Poisson distribution with rate softplus(f), truncated to K levels.
+    The loss of true rank y is -log p_y.
+
+    Reference: Beckham and Pal, ICML 2017.
+    """
 
     name = "poisson"
 
