@@ -1,4 +1,4 @@
-"""Writes that either finish or leave the old content in place."""
+"""Atomic writes: a file is either replaced whole or left as it was."""
 
 from __future__ import annotations
 
@@ -14,26 +14,27 @@ PARTIAL = ".partial-"
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Give a scratch path beside `path`, and move the file or folder made there into place."""
+    """Yield a temporary path beside `path`, then rename the file or folder made there."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f"{PARTIAL}{uuid.uuid4().hex[:8]}-{path.name}")
+    temporary = path.with_name(f"{PARTIAL}{uuid.uuid4().hex[:8]}-{path.name}")
     try:
-        yield scratch
-        if scratch.is_file():
-            with scratch.open("rb+") as written:
+        yield temporary
+        if temporary.is_file():
+            with temporary.open("rb+") as written:
                 os.fsync(written.fileno())
-        scratch.replace(path)
+        temporary.replace(path)
     finally:
-        _remove(scratch)
+        _remove(temporary)
 
 
 def write_text(path: Path, text: str) -> None:
-    with atomic(path) as scratch:
-        scratch.write_text(text, encoding="utf-8")
+    """Write a UTF-8 text file atomically."""
+    with atomic(path) as temporary:
+        temporary.write_text(text, encoding="utf-8")
 
 
 def sweep(folder: Path) -> None:
-    """Delete what killed writers left below a folder that nobody else is writing."""
+    """Delete the temporary files of interrupted writes. No other process may be writing here."""
     for leftover in list(folder.rglob(f"{PARTIAL}*")):
         _remove(leftover)
 

@@ -1,9 +1,9 @@
-"""The sizes past which input is refused, quickly and by name. All lie well above real use."""
+"""Limits on the size of input. Larger input is refused with a message that names the limit."""
 
 MEGABYTE = 2**20
 
 SHEET_BYTES = 512 * MEGABYTE
-"""A sheet's file, and its content once unpacked."""
+"""Applies both to a sheet's file and to its unpacked content."""
 SHEET_ROWS = 5_000_000
 EVENT_ROWS = 20_000_000
 SHEET_COLUMNS = 16_384
@@ -11,11 +11,11 @@ SHEET_CELLS = 100_000_000
 CELL_CHARACTERS = 1_000_000
 LINE_CHARACTERS = 10_000_000
 HEADER_ROWS = 200
-"""How far down a sheet its header is looked for."""
+"""The header must be within this many rows of the top."""
 
 LEVELS = 256
 INFERRED_LEVELS = 101
-"""Without --levels. Enough for a score from 0 to 100."""
+"""Applies when --levels is not given. It allows a score from 0 to 100."""
 
 IMAGE_BYTES = 512 * MEGABYTE
 IMAGE_PIXELS = 80_000_000

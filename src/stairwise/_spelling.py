@@ -1,4 +1,4 @@
-"""When two spellings mean the same, and how a typed value is spelled as text."""
+"""Normalising text for comparison, and converting values to text."""
 
 from __future__ import annotations
 
@@ -9,11 +9,12 @@ from decimal import Decimal
 import numpy as np
 
 _LOOKALIKES = str.maketrans("\u2212\u2013\u2019", "--'", "\u200b\ufeff")
-_NO_VALUE_TYPES = ("NoneType", "NAType", "NaTType")
+# Matched by name, so that this module does not import pandas.
+_MISSING_TYPES = ("NoneType", "NAType", "NaTType")
 
 
 def fold(text: str) -> str:
-    """The text without its case, stray spaces and typographic variants.
+    """Normalise case, spaces and Unicode variants, so that two spellings can be compared.
 
     >>> fold(" Very  MILD ")
     'very mild'
@@ -22,7 +23,7 @@ def fold(text: str) -> str:
 
 
 def spell(value: object) -> str:
-    """A value as a spreadsheet shows it, and "" for none.
+    """Return a value as a spreadsheet shows it, or "" if it is missing.
 
     >>> spell(2.0), spell(2.5), spell(float("nan")), spell("None")
     ('2', '2.5', '', 'None')
@@ -33,7 +34,7 @@ def spell(value: object) -> str:
         if value != value:
             return ""
         return str(int(value)) if abs(float(value)) < 1e16 and value == int(value) else str(value)
-    if type(value).__name__ in _NO_VALUE_TYPES:
+    if type(value).__name__ in _MISSING_TYPES:
         return ""
     if isinstance(value, dt.datetime):
         return value.isoformat(sep=" ").removesuffix(" 00:00:00")
@@ -43,5 +44,5 @@ def spell(value: object) -> str:
 
 
 def quote(text: str) -> str:
-    """A cell's content, short enough for a message."""
+    """Quote a cell for a message, shortened to 80 characters."""
     return repr(text if len(text) <= 80 else text[:77] + "...")

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from stairwise._errors import Problems, StairwiseError
-from stairwise._options import InputOptions
+from stairwise._options import SheetOptions
 from stairwise._sheets.dates import parse_moment, parse_times
 from stairwise._sheets.decimals import parse_numbers
 from stairwise._sheets.sheet import read_sheet
@@ -15,7 +15,7 @@ def column(tmp_path):
         pd.DataFrame({"x": cells, "y": other}).to_csv(
             tmp_path / "a.csv", sep=delimiter, index=False
         )
-        return read_sheet(tmp_path / "a.csv", ["x"], InputOptions())
+        return read_sheet(tmp_path / "a.csv", ["x"], SheetOptions())
 
     return save
 
@@ -56,7 +56,7 @@ def test_a_number_that_reads_two_ways_needs_evidence_or_the_flag(column):
 
 
 def test_stored_numbers_ignore_the_decimal_flag():
-    sheet = read_sheet(pd.DataFrame({"x": [1.234]}), ["x"], InputOptions())
+    sheet = read_sheet(pd.DataFrame({"x": [1.234]}), ["x"], SheetOptions())
     assert parse_numbers(sheet, "x", ",")[0] == 1.234
 
 
@@ -75,7 +75,7 @@ def test_stored_numbers_ignore_the_decimal_flag():
     ],
 )
 def test_dates_as_people_write_them(column, cells):
-    times, is_timestamp = parse_times(column(cells), "x", InputOptions(), Problems())
+    times, is_timestamp = parse_times(column(cells), "x", SheetOptions(), Problems())
     assert is_timestamp
     assert times.tolist() == [hours("2024-02-01"), hours("2024-03-31 14:30")]
 
@@ -94,7 +94,7 @@ def test_dates_as_people_write_them(column, cells):
 def test_doubtful_times_are_refused(column, cells, message):
     def check():
         problems = Problems()
-        parse_times(column(cells), "x", InputOptions(), problems)
+        parse_times(column(cells), "x", SheetOptions(), problems)
         problems.raise_any()
 
     with pytest.raises(StairwiseError, match=message):
@@ -102,14 +102,52 @@ def test_doubtful_times_are_refused(column, cells, message):
 
 
 def test_the_flag_settles_the_order_and_numbers_stay_numbers(column):
-    options = InputOptions(date_order="mdy")
+    options = SheetOptions(date_order="mdy")
     assert parse_times(column(["01/02/2024"]), "x", options, Problems())[0] == hours("2024-01-02")
     times, is_timestamp = parse_times(column(["0,5", "2024"]), "x", options, Problems())
     assert (times.tolist(), is_timestamp) == ([0.5, 2024], False)
 
 
 def test_the_start_of_the_test_must_be_clear_and_of_the_columns_kind():
-    assert parse_moment("2024-02-01", True, InputOptions()) == hours("2024-02-01")
+    assert parse_moment("2024-02-01", True, SheetOptions()) == hours("2024-02-01")
     for text, is_timestamp in (("01/02/2024", True), ("2024", True), ("2024-02-01", False)):
         with pytest.raises(StairwiseError, match="--test-from"):
-            parse_moment(text, is_timestamp, InputOptions())
+            parse_moment(text, is_timestamp, SheetOptions())
+
+
+@pytest.mark.parametrize(
+    ("cells", "given", "expected"),
+    [(["3.412"], None, 3412), (["3.412", "2.5"], None, 3.412), (["3.412", "2,5"], ".", 3.412)],
+)
+def test_a_remembered_mark_yields_to_the_option_and_the_column(tmp_path, cells, given, expected):
+    pd.DataFrame({"x": cells, "y": "2.5"}).to_csv(tmp_path / "a.csv", index=False)
+    trained = SheetOptions(decimal=",")
+    sheet = read_sheet(tmp_path / "a.csv", ["x"], SheetOptions(), remembered=trained)
+    assert parse_numbers(sheet, "x", given)[0][0] == expected
+
+
+@pytest.mark.parametrize(
+    ("cells", "given", "expected"),
+    [
+        (["01/02/2024"], None, "2024-01-02"),
+        (["01/02/2024", "13/02/2024"], None, "2024-02-01"),
+        (["01/02/2024"], "dmy", "2024-02-01"),
+    ],
+)
+def test_a_remembered_order_yields_to_the_option_and_the_column(cells, given, expected):
+    options, trained = SheetOptions(date_order=given), SheetOptions(date_order="mdy")
+    sheet = read_sheet(pd.DataFrame({"x": cells}), ["x"], options, remembered=trained)
+    assert parse_times(sheet, "x", options, Problems())[0][0] == hours(expected)
+
+
+def test_a_stored_number_among_texts_keeps_its_value():
+    frame = pd.DataFrame({"x": [1.234, "1,234"]})
+    sheet = read_sheet(frame, ["x"], SheetOptions(), remembered=SheetOptions(decimal=","))
+    assert parse_numbers(sheet, "x", None)[0].tolist() == [1.234, 1.234]
+
+
+def test_a_comma_after_spaced_thousands_is_the_decimal_mark(column):
+    assert parse_numbers(column(["1 234,567", "1,234e3"]), "x", None)[0].tolist() == [
+        1234.567,
+        1234,
+    ]

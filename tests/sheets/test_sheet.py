@@ -3,6 +3,7 @@ import datetime as dt
 import gzip
 import io
 import random
+from pathlib import Path
 
 import numpy as np
 import openpyxl
@@ -12,7 +13,7 @@ import pytest
 from stairwise._errors import StairwiseError
 from stairwise._options import SheetOptions
 from stairwise._sheets.sheet import read_sheet
-from stairwise._sheets.writing import read_table, write_sheet
+from stairwise._sheets.writing import check_destination, read_table, write_sheet
 
 CLEAN = [["patient", "grade"], ["007", "None"], ["7", "NA"], ["Zoë", "++"]]
 CELLS = [
@@ -207,3 +208,60 @@ def test_a_long_workbook_keeps_every_row_and_ignores_its_margin(tmp_path):
     sheet = read(workbook(tmp_path / "a.xlsx", labels=[CLEAN[0], *rows, ["z", "1", "", "note"]]))
     assert rows_of(sheet)[1:] == [*filter(None, rows), ["z", "1"]]
     assert sheet.lines[-1] == 451
+
+
+@pytest.mark.parametrize("source", [".xlsx", ".parquet", "frame"])
+@pytest.mark.parametrize("suffix", [".xlsx", ".parquet"])
+def test_numbers_dates_and_booleans_keep_their_types(tmp_path, source, suffix):
+    rows = [
+        ["007", 2, 0.5, dt.datetime(2024, 2, 1), True],
+        ["8", 3, 1.5, dt.datetime(2024, 3, 1, 9), False],
+    ]
+    header = ["patient", "grade", "dose", "day", "smokes"]
+    given = pd.DataFrame(rows, columns=header, index=[9, 4])
+    if source != "frame":
+        write_sheet(given, tmp_path / f"in{source}")
+    sheet = read(given if source == "frame" else tmp_path / f"in{source}")
+    assert sheet.typed.index.equals(sheet.frame.index)
+    assert [dtype.kind for dtype in sheet.typed.dtypes[1:]] == ["i", "f", "M", "b"]
+    write_sheet(sheet.typed, tmp_path / f"out{suffix}")
+    if suffix == ".xlsx":
+        written = list(map(list, openpyxl.load_workbook(tmp_path / "out.xlsx").active.values))[1:]
+    else:
+        written = pd.read_parquet(tmp_path / "out.parquet").to_numpy().tolist()
+    assert written == rows
+
+
+def test_padded_ids_and_mixed_columns_are_typed_as_text(tmp_path, saved):
+    path = workbook(tmp_path / "a.xlsx", a=[["patient", "grade", "n"], [7, 1, 5], [], [123, "n/a"]])
+    book = openpyxl.load_workbook(path)
+    book.active["A2"].number_format = book.active["A4"].number_format = "000"
+    book.save(path)
+    read(path).typed.to_parquet(tmp_path / "a.parquet")
+    typed = pd.read_parquet(tmp_path / "a.parquet")
+    assert typed.to_dict("list") == {
+        "patient": ["007", "123"],
+        "grade": ["1", "n/a"],
+        "n": [5, None],
+    }
+    sheet = read(saved("patient,grade\n007,1\n"))
+    assert sheet.typed.equals(sheet.frame)
+
+
+def test_what_excel_cannot_store_is_written_as_text(tmp_path):
+    row = [2**60 + 1, np.inf, pd.Timestamp("2024-02-01 10:00Z"), dt.date(1850, 1, 2), pd.NaT]
+    write_sheet(pd.DataFrame([row], columns=list("abcde")), tmp_path / "a.xlsx")
+    written = list(openpyxl.load_workbook(tmp_path / "a.xlsx").active.values)[1]
+    assert written == (str(2**60 + 1), "inf", "2024-02-01 10:00:00+00:00", "1850-01-02", None)
+
+
+def test_the_destination_may_not_be_an_input(tmp_path, monkeypatch, saved):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("USERPROFILE", str(tmp_path))
+    path = saved("patient,grade\n1,2\n")
+    # A hard link is a second name for one file, as another case is on a Mac.
+    (tmp_path / "Other.csv").hardlink_to(path)
+    for name in ("~/labels.csv", "~/Other.csv"):
+        with pytest.raises(StairwiseError, match="is the input itself"):
+            check_destination(Path(name), [None, pd.DataFrame(), str(path)])
+    assert check_destination(path, [tmp_path / "absent.csv"]) == ".csv"

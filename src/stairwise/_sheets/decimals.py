@@ -1,9 +1,6 @@
-"""Numbers as people write them, with either decimal mark and no silent guess between the two."""
+"""Parsing numbers written with a decimal point or a decimal comma, without guessing which."""
 
 from __future__ import annotations
-
-import math
-import re
 
 import numpy as np
 import pandas as pd
@@ -14,92 +11,75 @@ from stairwise._sheets.sheet import Sheet
 
 NO_NUMBER = NO_LABEL | {"?", "-", "--", "."}
 
-_PLAIN_CHARACTERS = str.maketrans(
+# Full-width characters, and typographic minus signs, apostrophes and spaces. Unicode's own
+# normalisation is not used, because it would turn 10² into 102.
+_TO_ASCII = str.maketrans(
     {chr(code): chr(code - 0xFEE0) for code in range(0xFF01, 0xFF5F)}
     | dict(zip("\u2212\u2013\u2019\u00a0\u2009\u202f", "--'   ", strict=True))
 )
-_TWO_WAYS = re.compile(r"[+-]?[1-9][0-9]{0,2}([.,])[0-9]{3}")
-_GRAMMARS = {
-    mark: re.compile(
-        rf"[+-]?(?=[{mark}]?[0-9])([0-9]*|[1-9][0-9]{{0,2}}([{other} '][0-9]{{3}})+)"
-        rf"([{mark}][0-9]*)?([eE][+-]?[0-9]+)?"
-    )
-    for mark, other in (".,", ",.")
-}
-_SHOWS_MARK = r"[+-]?(?:[0-9]+M(?:[0-9]{1,2}|[0-9]{4,})|0M[0-9]+)"
 
 
 def parse_numbers(sheet: Sheet, column: str, decimal: str | None) -> tuple[np.ndarray, np.ndarray]:
-    """A column's numbers, NaN where there is none, and a mask of the cells that hold other text.
+    """Return a column's numbers, NaN where there is none, and a mask of cells with other text.
 
-    A cell such as 1,234 follows `decimal`, else the other numbers, and else is refused.
+    Every cell is parsed with each decimal mark. Where the results differ, as for 1,234, the mark
+    is `decimal`, or is inferred from the sheet. If neither says which, the column is refused.
     """
+    column = sheet.column(column)
     codes, distinct = pd.factorize(sheet.cells(column))
-    texts = [text if text.isascii() else _plain(text) for text in distinct.tolist()]
-    values = np.full(len(texts), np.nan)
-    other = np.zeros(len(texts), dtype=bool)
-    doubtful, marks = [], set()
-    for position, text in enumerate(texts):
-        if _TWO_WAYS.fullmatch(text):
-            doubtful.append(position)
-            continue
-        point = _read(text, ".")
-        value = _read(text, ",") if point is None else point
-        if value is None:
-            other[position] = text.lower() not in NO_NUMBER
-            continue
-        values[position] = value
-        if "." in text or "," in text:
-            marks.add("," if point is None else ".")
-    if doubtful:
-        mark = _decimal_mark(sheet, texts, doubtful, marks, decimal)
+    texts = pd.Series([t if t.isascii() else t.translate(_TO_ASCII) for t in distinct.tolist()])
+    point, comma = _parse(texts, ".")[codes], _parse(texts, ",")[codes]
+    values = np.where(np.isnan(point), comma, point)
+    ambiguous = np.abs(point - comma) > 0
+    if sheet.stored is not None and ambiguous.any():
+        # A cell that is stored as a number was turned into text by us, with a decimal point.
+        ambiguous[ambiguous] = [isinstance(c, str) for c in sheet.stored[column][ambiguous]]
+    if ambiguous.any():
+        # A mark is in use if some cell can only be read with it.
+        readable = {
+            ".": np.isnan(comma) & ~np.isnan(point),
+            ",": np.isnan(point) & ~np.isnan(comma),
+        }
+        marks = [mark for mark, cells in readable.items() if cells.any()]
+        has_commas = "," in marks or bool((ambiguous & (np.abs(comma) < np.abs(point))).any())
+        mark = _decimal_mark(sheet, decimal, marks, has_commas)
         if mark is None:
-            text = texts[doubtful[0]]
+            row = int(np.argmax(ambiguous))
             raise StairwiseError(
-                f"{sheet.where(int(np.argmax(codes == doubtful[0])), sheet.column(column))}: "
-                f"{text!r} may be {_read(text, '.'):g} or {_read(text, ','):g}. "
-                "Name the decimal mark with --decimal . or --decimal ,"
+                f"{sheet.where(row, column)}: {texts[codes[row]]!r} may be {point[row]:g} or "
+                f"{comma[row]:g}. Name the decimal mark with --decimal . or --decimal ,"
             )
-        values[doubtful] = [_read(texts[position], mark) for position in doubtful]
-    return values[codes], other[codes]
+        values = np.where(ambiguous & (mark == ","), comma, values)
+    is_missing = texts.str.lower().isin(NO_NUMBER).to_numpy()[codes]
+    return values, np.isnan(values) & ~is_missing
 
 
-def _plain(text: str) -> str:
-    return text.translate(_PLAIN_CHARACTERS)
-
-
-def _read(text: str, mark: str) -> float | None:
-    if not _GRAMMARS[mark].fullmatch(text):
-        return None
-    digits = text.replace("," if mark == "." else ".", "").replace(" ", "").replace("'", "")
-    value = float(digits.replace(",", "."))
-    return value if math.isfinite(value) else None
+def _parse(texts: pd.Series, mark: str) -> np.ndarray:
+    """Parse texts with one decimal mark. What is not a finite number gives NaN."""
+    separators = ", '" if mark == "." else ". '"
+    plain = rf"([0-9]+[{mark}]?[0-9]*|[{mark}][0-9]+)([eE][+-]?[0-9]+)?"
+    thousands = "|".join(rf"([{separator}][0-9]{{3}})+" for separator in separators)
+    grouped = rf"[1-9][0-9]{{0,2}}({thousands})([{mark}][0-9]*)?"
+    numbers = texts.where(texts.str.fullmatch(rf"[+-]?({plain}|{grouped})"), "nan")
+    digits = numbers.str.replace(f"[{separators}]", "", regex=True).str.replace(",", ".")
+    values = digits.astype("float64[pyarrow]").to_numpy(float, na_value=np.nan)
+    return np.where(np.isfinite(values), values, np.nan)
 
 
 def _decimal_mark(
-    sheet: Sheet, texts: list[str], doubtful: list[int], marks: set[str], given: str | None
+    sheet: Sheet, given: str | None, marks: list[str], has_commas: bool
 ) -> str | None:
-    """The decimal mark of a column's doubtful cells, where `marks` are those of its clear ones."""
-    has_commas = "," in marks or any("," in texts[position] for position in doubtful)
+    """Choose the mark for a column's ambiguous cells. `marks` are those of its other cells."""
     if sheet.delimiter is None and not has_commas:
-        return "."  # These were stored as numbers, and got their point from us.
-    if given:
-        return given
-    if marks:
-        # A stored 1.234 beside a typed 1,5 is no thousand.
-        mixed = sheet.delimiter is None and any("." in texts[position] for position in doubtful)
-        return next(iter(marks)) if len(marks) == 1 and not (mixed and "," in marks) else None
-    if sheet.delimiter is None:
+        return "."
+    if chosen := given or (marks[0] if len(marks) == 1 else sheet.remembered.decimal):
+        return chosen
+    if marks or sheet.delimiter is None:
         return None
     if sheet.delimiter == "," and not has_commas:
         return "."
-    top = sheet.frame.head(1000)
-    shown = [
-        mark
-        for mark in ".,"
-        if any(
-            cells.str.strip().str.fullmatch(_SHOWS_MARK.replace("M", f"[{mark}]")).any()
-            for _, cells in top.items()
-        )
-    ]
-    return shown[0] if len(shown) == 1 else None
+    # Look in the other columns for numbers such as 2.5 or 0.125, which have no thousands.
+    cells = pd.Series(sheet.frame.head(1000).to_numpy().ravel()).str.strip()
+    pattern = r"^[+-]?(?:[0-9]+([.,])(?:[0-9]{1,2}|[0-9]{4,})|0([.,])[0-9]+)$"
+    marks = cells.str.extract(pattern).melt()["value"].dropna().unique().tolist()
+    return marks[0] if len(marks) == 1 else None

@@ -1,11 +1,10 @@
-"""A folder of images in place of a sheet."""
+"""Listing a folder of images, so that it can be used as a sheet."""
 
 from __future__ import annotations
 
 import os
 import re
 from pathlib import Path
-from typing import NamedTuple
 
 import pandas as pd
 
@@ -13,20 +12,18 @@ from stairwise._errors import StairwiseError
 
 _PICTURES = {".png", ".jpg", ".jpeg", ".jfif", ".jp2", ".tif", ".tiff", ".bmp", ".gif", ".webp"}
 _DICOM = {".dcm", ".dicom", ".ima"}
-# Listed too, so that each is refused by name and not passed over.
+# These are listed too, so that the user is told that they cannot be read.
 _UNREADABLE = {".nii", ".nrrd", ".mha", ".mhd", ".heic", ".heif", ".avif"}
-_LITTER = {"dicomdir", "thumbs.db", "desktop.ini", "__macosx"}
-
-
-class Listing(NamedTuple):
-    frame: pd.DataFrame
-    notes: tuple[str, ...]
+_SYSTEM_FILES = {"dicomdir", "thumbs.db", "desktop.ini", "__macosx"}
 
 
 def is_image_name(path: Path) -> bool:
-    """Whether a file is meant as an image. DICOM files often have a number for a name."""
+    """Tell whether a file is an image, by its suffix or else by its first bytes.
+
+    DICOM files often have no suffix, and old ones lack the marker that pydicom looks for.
+    """
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-    if suffix in _PICTURES or suffix in _DICOM or suffix in _UNREADABLE:
+    if suffix in _PICTURES | _DICOM | _UNREADABLE:
         return True
     if re.fullmatch(r"\.(csv|tsv|txt|xlsx|parquet)", suffix) or not path.is_file():
         return False
@@ -38,20 +35,23 @@ def is_image_name(path: Path) -> bool:
     return start[128:] == b"DICM" or start.startswith((b"\x08\x00", b"\xff\xd8\xff", b"\x89PNG"))
 
 
-def list_images(path: Path) -> Listing:
-    """The images below a folder, as `image`, with their top subfolder, if any, as `level`."""
+def list_images(path: Path) -> tuple[pd.DataFrame, tuple[str, ...]]:
+    """Return a table of the images below a folder, and any warnings.
+
+    The column `image` holds the paths, and `level` the top subfolder, if there are subfolders.
+    """
     if not path.is_dir():
-        return Listing(pd.DataFrame({"image": [path.name]}), ())
+        return pd.DataFrame({"image": [path.name]}), ()
     images, others, visited = [], 0, set()
-    for parent, folders, files in os.walk(path, followlinks=True, onerror=_stop):
+    for parent, folders, files in os.walk(path, followlinks=True, onerror=_refuse_folder):
         real = os.path.realpath(parent)
-        if real in visited:  # A link that leads back up.
+        if real in visited:  # A symbolic link to a folder that is already listed.
             folders.clear()
             continue
         visited.add(real)
-        folders[:] = sorted(filter(_is_content, folders))
+        folders[:] = sorted(filter(_is_user_file, folders))
         prefix = Path(parent).relative_to(path)
-        for name in sorted(filter(_is_content, files)):
+        for name in sorted(filter(_is_user_file, files)):
             if is_image_name(Path(parent, name)):
                 images.append((prefix / name).as_posix())
             else:
@@ -66,12 +66,12 @@ def list_images(path: Path) -> Listing:
     if any(levels):
         frame["level"] = levels
     notes = (f"Files in the folder that are not images, and were passed over: {others:,}.",)
-    return Listing(frame, notes if others else ())
+    return frame, notes if others else ()
 
 
-def _is_content(name: str) -> bool:
-    return not name.startswith(".") and name.lower() not in _LITTER
+def _is_user_file(name: str) -> bool:
+    return not name.startswith(".") and name.lower() not in _SYSTEM_FILES
 
 
-def _stop(error: OSError) -> None:
+def _refuse_folder(error: OSError) -> None:
     raise StairwiseError(f"{error.filename} cannot be listed: {error.strerror}.")

@@ -1,29 +1,39 @@
-"""Sheets that a spreadsheet opens as text, and that stairwise reads back unchanged."""
+"""Writing sheets, so that text stays text in a spreadsheet and reads back unchanged."""
 
 from __future__ import annotations
 
-import math
+import datetime as dt
+import os
 import re
 from collections.abc import Iterable
+from decimal import Decimal
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
 from stairwise._errors import StairwiseError
 from stairwise._files import atomic
-from stairwise._sheets.escaping import guard, unguard
+from stairwise._sheets.escaping import guard, map_texts, unguard
 from stairwise._spelling import spell
 
 _SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet", ".csv.gz", ".tsv.gz")
-_WORKBOOK_ROWS, _WORKBOOK_COLUMNS, _WORKBOOK_CHARACTERS = 1_048_575, 16_384, 32_767
-_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+_EXCEL_ROWS, _EXCEL_COLUMNS, _EXCEL_CHARACTERS = 1_048_575, 16_384, 32_767
+_TOO_LARGE = "The table, or a cell, is too large for Excel. Write a .csv file."
+_ILLEGAL_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
-def check_destination(path: Path) -> str:
-    """The format of a sheet to be written. Call it before the work whose result goes there."""
-    if path.is_dir():
+def check_destination(path: Path, inputs: Iterable[object] = ()) -> str:
+    """Check that a sheet can be written to `path`, and return the suffix of its format.
+
+    Call this before the work whose result goes there. `path` must not be one of the files in
+    `inputs`. Inputs that are not paths, such as DataFrames, are ignored.
+    """
+    file = path.expanduser()
+    if file.is_dir():
         raise StairwiseError(f"{path} is a folder. Give the name of a file, such as grades.csv.")
+    sources = [Path(item).expanduser() for item in inputs if isinstance(item, str | os.PathLike)]
+    if file.exists() and any(source.exists() and file.samefile(source) for source in sources):
+        raise StairwiseError(f"--out {path} is the input itself. Choose another file.")
     for suffix in _SUFFIXES:
         if path.name.lower().endswith(suffix):
             return suffix
@@ -33,76 +43,57 @@ def check_destination(path: Path) -> str:
 def write_sheet(frame: pd.DataFrame, path: Path) -> None:
     """Write a table, without its index, in the format that the suffix names."""
     suffix = check_destination(path)
-    with atomic(path) as scratch:
+    with atomic(path.expanduser()) as temporary:
         if suffix == ".parquet":
-            frame.to_parquet(scratch, index=False)
+            frame.to_parquet(temporary, index=False)
         elif suffix == ".xlsx":
-            _write_workbook(frame, scratch)
+            _write_workbook(frame, temporary)
         else:
-            safe = _map_texts(frame, guard)
-            # Python quotes a carriage return only if it is part of the line ending.
-            returns = any(c.astype(str).str.contains("\r").any() for _, c in _texts(safe).items())
-            safe.to_csv(
-                scratch,
-                index=False,
-                sep="\t" if ".tsv" in suffix else ",",
-                lineterminator="\r\n" if returns else "\n",
-            )
+            # Python quotes a cell with a carriage return only if the line ending has one.
+            texts = (cells.astype(str) for _, cells in frame.items() if cells.dtype.kind in "OU")
+            ending = "\r\n" if any(cells.str.contains("\r").any() for cells in texts) else "\n"
+            separator = "\t" if ".tsv" in suffix else ","
+            escaped = map_texts(frame, guard, r"\s*['=@+-]")
+            escaped.to_csv(temporary, index=False, sep=separator, lineterminator=ending)
 
 
 def read_table(path: Path, text_columns: Iterable[str]) -> pd.DataFrame:
-    """Read a CSV file that `write_sheet` wrote. Only an empty cell of a number is missing."""
-    texts = set(map(guard, text_columns))
-    header = pd.read_csv(path, nrows=0).columns
-    frame = pd.read_csv(
-        path,
-        dtype=dict.fromkeys(texts, str),
-        keep_default_na=False,
-        na_values={name: [""] for name in header if name not in texts},
-    )
-    return _map_texts(frame, unguard)
-
-
-def _texts(frame: pd.DataFrame) -> pd.DataFrame:
-    return frame.select_dtypes(exclude=["number", "bool", "datetime", "datetimetz"])
-
-
-def _map_texts(frame: pd.DataFrame, change: Any) -> pd.DataFrame:
-    def convert(value: Any) -> Any:
-        return change(value) if isinstance(value, str) else value
-
-    changed = frame.copy()
-    for name, cells in _texts(frame).items():
-        if cells.astype(str).str.match(r"\s*['=@+-]").any():
-            changed[name] = cells.astype(object).map(convert)
-    return changed.rename(columns=convert)
+    """Read a CSV file that `write_sheet` wrote. Only empty cells outside `text_columns` are NaN."""
+    texts = dict.fromkeys(map(guard, text_columns), str)
+    missing = {name: [""] for name in pd.read_csv(path, nrows=0).columns if name not in texts}
+    frame = pd.read_csv(path, dtype=texts, keep_default_na=False, na_values=missing)
+    return map_texts(frame, unguard, "'")
 
 
 def _write_workbook(frame: pd.DataFrame, path: Path) -> None:
+    # `DataFrame.to_excel` makes formulas of some texts with either of its engines.
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
 
-    longest = max((c.astype(str).str.len().max() for _, c in _texts(frame).items()), default=0)
-    if (
-        len(frame) > _WORKBOOK_ROWS
-        or frame.shape[1] > _WORKBOOK_COLUMNS
-        or longest > _WORKBOOK_CHARACTERS
-    ):
-        raise StairwiseError("The table, or a cell, is too large for Excel. Write a .csv file.")
+    if len(frame) > _EXCEL_ROWS or frame.shape[1] > _EXCEL_COLUMNS:
+        raise StairwiseError(_TOO_LARGE)
     book = Workbook(write_only=True)
     worksheet = book.create_sheet("stairwise")
 
-    def cell(value: Any) -> Any:
-        if isinstance(value, int | float) and math.isfinite(value):
-            return value
-        text = _NOT_IN_XML.sub("\ufffd", spell(value))
-        if not text:
-            return None
+    def cell(value: object) -> object:
+        text = _ILLEGAL_IN_XML.sub("\ufffd", spell(value))
+        if len(text) > _EXCEL_CHARACTERS:
+            raise StairwiseError(_TOO_LARGE)
+        if not text or _excel_can_store(value):
+            return value if text else None
         written = WriteOnlyCell(worksheet, text)
-        written.data_type = "s"  # Else openpyxl makes a formula of what starts with "=".
+        written.data_type = "s"
         return written
 
     worksheet.append([cell(name) for name in frame.columns])
     for row in frame.astype(object).itertuples(index=False):
         worksheet.append([cell(value) for value in row])
     book.save(path)
+
+
+def _excel_can_store(value: object) -> bool:
+    """Excel has no time zones, no years before 1900, no infinity, and only 15 digits."""
+    if isinstance(value, dt.date | dt.time):
+        return getattr(value, "tzinfo", None) is None and getattr(value, "year", 1900) >= 1900
+    largest = 1e15 if isinstance(value, int) else 1e308
+    return isinstance(value, int | float | Decimal) and -largest < value < largest
