@@ -76,3 +76,35 @@ def test_where_it_is(tmp_path, monkeypatch):
     (tmp_path / "a").write_text("a file")
     with pytest.raises(StairwiseError, match="--cache"):
         cache(tmp_path / "a").add(["a"], [np.ones(1)])
+
+
+def test_shards_of_the_first_format_are_counted_and_cleared(tmp_path):
+    folder = tmp_path / "image-facts-0123456789abcdef"
+    folder.mkdir()
+    for name in ("5f0c.rows", ".partial-1234-77aa.rows"):
+        (folder / name).write_bytes(bytes(50))
+    assert cache_size(tmp_path) == 100
+    clear_cache(tmp_path)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("keeps_time", [False, True])
+def test_no_changed_byte_gives_a_wrong_array(tmp_path, keeps_time):
+    arrays = {f"key {row}": np.float32([[row + 0.5, 2.5]]) for row in range(20)}
+    cache(tmp_path).add(list(arrays), arrays.values())
+    (shard,) = tmp_path.rglob("*.rows")
+    content, written = shard.read_bytes(), shard.stat().st_mtime
+    # In a shard that seems unmodified, the values themselves are not verified.
+    start = content.index(arrays["key 0"].tobytes())
+    unverified = range(start, start + 20 * 8) if keeps_time else ()
+    for position in set(range(len(content))).difference(unverified):
+        damaged = bytearray(content)
+        damaged[position] ^= 128
+        shard.unlink()
+        shard.write_bytes(damaged)
+        if keeps_time:
+            os.utime(shard, (written, written))
+        reopened = cache(tmp_path)
+        kept = np.delete(list(arrays), reopened.missing(list(arrays))).tolist()
+        assert [row.tolist() for row in reopened.open(kept)] == [arrays[k].tolist() for k in kept]
+        del reopened

@@ -1,4 +1,4 @@
-"""Fetch pretrained weights, and rebuild transformers models, without running anybody's code."""
+"""Load pretrained weights and rebuild transformers models, without running third-party code."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from typing import Any
 
 from stairwise._errors import StairwiseError, require
 
-# Through these keys a stored configuration could make transformers fetch code or weights.
-REACHING_OUT = (
+# Configuration keys that contain these words can make transformers download code or weights.
+_UNSAFE_KEY_PARTS = (
     "implementation",
     "auto_map",
     "name_or_path",
@@ -23,7 +23,7 @@ REACHING_OUT = (
 
 @contextmanager
 def loading(name: str) -> Iterator[None]:
-    """Turn whatever keeps the weights from loading into one message with the remedy."""
+    """Turn any failure to load a backbone into a StairwiseError that says what to do."""
     try:
         yield
     except (StairwiseError, MemoryError):
@@ -38,6 +38,7 @@ def loading(name: str) -> Iterator[None]:
 
 
 def check_folder(name: str) -> None:
+    """Refuse a model folder whose weights are not in the safetensors format."""
     if not any(Path(name).glob("*.safetensors")):
         raise StairwiseError(
             f"--backbone {name}: the folder has no .safetensors file. Save the weights in that "
@@ -46,12 +47,12 @@ def check_folder(name: str) -> None:
 
 
 def public_name(name: str) -> str:
-    """A backbone's name as results and models show it: of a folder, only the last part."""
+    """Return the name to show for a backbone. For a folder this is its name, never its path."""
     return Path(name).resolve().name if Path(name).is_dir() else name
 
 
 def load(name: str, *, extra: str) -> Any:
-    """A transformers model without its task head, every weight of which is pretrained."""
+    """Load a transformers model without its task head. Refuse it if any weight is missing."""
     require("transformers", extra=extra, purpose=f"The backbone {name!r}")
     import torch
     from transformers import AutoModel
@@ -87,30 +88,34 @@ def load(name: str, *, extra: str) -> Any:
 
 
 def describe(model: Any) -> dict[str, Any]:
-    """What `rebuild` needs, as JSON."""
+    """Return the JSON from which `rebuild` can build the same architecture."""
     labels = ("id2label", "label2id")
     stored = json.loads(model.config.to_json_string(use_diff=False))
     config = {key: value for key, value in stored.items() if key not in labels}
-    return {"config": _harmless(config), "pooler": getattr(model, "pooler", None) is not None}
+    return {
+        "config": _without_unsafe_keys(config),
+        "pooler": getattr(model, "pooler", None) is not None,
+    }
 
 
 def rebuild(description: dict[str, Any], *, extra: str = "transformers") -> Any:
+    """Build the described transformers model offline, with random weights."""
     require("transformers", extra=extra, purpose="This model")
     import torch
     from transformers import AutoConfig, AutoModel
 
-    config = AutoConfig.for_model(**_harmless(description["config"]))
+    config = AutoConfig.for_model(**_without_unsafe_keys(description["config"]))
     model = AutoModel.from_config(config, dtype=torch.float32, trust_remote_code=False)
     if not description["pooler"]:
         model.pooler = None
     return model
 
 
-def _harmless(config: dict[str, Any]) -> dict[str, Any]:
+def _without_unsafe_keys(config: dict[str, Any]) -> dict[str, Any]:
     if config.get("backbone") or str(config.get("model_type")).startswith("timm"):
         raise StairwiseError("This model wraps another by name. Pass that one as --backbone.")
     return {
-        key: _harmless(value) if isinstance(value, dict) else value
+        key: _without_unsafe_keys(value) if isinstance(value, dict) else value
         for key, value in config.items()
-        if not any(word in str(key) for word in REACHING_OUT)
+        if not any(word in str(key) for word in _UNSAFE_KEY_PARTS)
     }

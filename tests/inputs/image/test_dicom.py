@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pandas as pd
 import pydicom
@@ -111,10 +114,28 @@ def test_a_decoder_that_dies_costs_one_file_only(shown, monkeypatch):
     dataset.compress(pydicom.uid.RLELossless, encoding_plugin="pydicom")
     np.testing.assert_allclose(shown(dataset)[0], RAMP / 4095, atol=1e-5)
     with monkeypatch.context() as patch:
-        patch.setattr(decompressor, "_send", lambda pipe, array: pipe.close())
+        patch.setattr(decompressor.pickle, "dump", lambda content, pipe: pipe.write(b"."))
         with pytest.raises(StairwiseError, match=r"IM0001: .*crashed"):
             shown(dataset)
     np.testing.assert_allclose(shown(dataset)[0], RAMP / 4095, atol=1e-5)
     dataset.Rows = 50
     with pytest.raises(StairwiseError, match=r"IM0001: .*cannot be decoded"):
         shown(dataset)
+
+
+SCRIPT = """
+import multiprocessing, pathlib, sys
+from stairwise._inputs.image.decompressor import decompress
+multiprocessing.current_process().daemon = True  # As in a Dask worker.
+print(decompress(pathlib.Path(sys.argv[1]).read_bytes()).tolist())
+"""
+
+
+def test_decompression_works_in_a_daemon_and_in_a_script_without_a_main_guard(tmp_path):
+    dataset = dicom(RAMP)
+    dataset.compress(pydicom.uid.RLELossless, encoding_plugin="pydicom")
+    dataset.save_as(tmp_path / "a.dcm", enforce_file_format=True)
+    (tmp_path / "script.py").write_text(SCRIPT)
+    command = [sys.executable, tmp_path / "script.py", tmp_path / "a.dcm"]
+    run = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert (run.stdout.strip(), run.stderr) == (str(RAMP.tolist()), "")

@@ -1,6 +1,7 @@
-"""The framework paper's augmentations for a whole batch at once, each image with its own draw.
+"""The framework paper's random augmentations, applied to a whole batch at once.
 
-Rotation, stretch, crop and resizing are one affine map, so each image is interpolated once.
+torchvision would give every image of a batch the same random parameters. Here each has its own.
+Rotation, crop and resizing are combined in one affine map, so each image is interpolated once.
 """
 
 from __future__ import annotations
@@ -17,9 +18,9 @@ CROP_TRIES = 10
 
 
 class Draw(NamedTuple):
-    """Settings per image. Lengths are shares of the side; angles are radians, anticlockwise."""
+    """Random parameters per image. Lengths are fractions of the side; angles are radians."""
 
-    angle: Tensor
+    angle: Tensor  # Anticlockwise.
     left: Tensor
     top: Tensor
     width: Tensor
@@ -30,6 +31,8 @@ class Draw(NamedTuple):
 
 @dataclass(frozen=True)
 class Augmentation:
+    """The strength of each augmentation. Call it to augment a batch and resize it to `size`."""
+
     rotation: float
     aspect: float
     crop: float
@@ -38,18 +41,20 @@ class Augmentation:
     flip: bool
 
     def __call__(self, images: Tensor, size: int, generator: torch.Generator) -> Tensor:
-        varied = transform(images, self.draw(len(images), generator), size)
+        augmented = transform(images, self.draw(len(images), generator), size)
         if self.noise:
-            noise = torch.randn(varied.shape, generator=generator, device=varied.device)
-            varied.add_(noise, alpha=self.noise)
-        return varied
+            noise = torch.randn(augmented.shape, generator=generator, device=augmented.device)
+            augmented.add_(noise, alpha=self.noise)
+        return augmented
 
     def draw(self, count: int, generator: torch.Generator) -> Draw:
+        """Sample the parameters of `count` images."""
+
         def uniform(low: float, high: float, *shape: int) -> Tensor:
             empty = torch.empty(count, *shape, device=generator.device)
             return empty.uniform_(low, high, generator=generator)
 
-        # The first of several crops that fits in the image is taken; failing that, all of it.
+        # As in torchvision, take the first random crop that fits, or else the whole image.
         area = uniform(self.crop, 1, CROP_TRIES)
         ratio = uniform(-math.log(self.aspect), math.log(self.aspect), CROP_TRIES).exp()
         sides = torch.stack([area * ratio, area / ratio]).sqrt()
@@ -62,7 +67,7 @@ class Augmentation:
             top=uniform(0, 1) * (1 - height),
             width=width,
             height=height,
-            mirrored=uniform(0, 1) < 0.5 * self.flip,
+            mirrored=uniform(0, 1) < (0.5 if self.flip else 0),
             brightness=uniform(1 - self.brightness, 1 + self.brightness),
         )
 
@@ -75,5 +80,5 @@ def transform(images: Tensor, draw: Draw, size: int) -> Tensor:
     y = (2 * (draw.top[:, None] + draw.height[:, None] * steps) - 1)[:, :, None]
     cos, sin = draw.angle.cos()[:, None, None], draw.angle.sin()[:, None, None]
     grid = torch.stack([cos * x - sin * y, sin * x + cos * y], dim=-1)
-    moved = functional.grid_sample(images, grid, align_corners=False)
-    return moved.mul_(draw.brightness[:, None, None, None]).clamp_(0, 1)
+    resampled = functional.grid_sample(images, grid, align_corners=False)
+    return resampled.mul_(draw.brightness[:, None, None, None]).clamp_(0, 1)

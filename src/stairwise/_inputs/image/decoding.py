@@ -1,4 +1,4 @@
-"""One image file, of any format, as pixels."""
+"""Read an image file of any supported format into an array of 16-bit pixels."""
 
 from __future__ import annotations
 
@@ -11,11 +11,12 @@ from PIL import Image
 from stairwise import _limits
 from stairwise._inputs.image.pictures import WHITE, ImageError, decode_picture
 
-_VOLUMES = (".nii", ".nii.gz", ".nrrd", ".mha", ".mhd")
+_VOLUME_SUFFIXES = (".nii", ".nii.gz", ".nrrd", ".mha", ".mhd")
 
 
 def read_file(path: str) -> bytes:
-    if path.lower().endswith(_VOLUMES):
+    """Return the content of an image file, or raise ImageError with the reason."""
+    if path.lower().endswith(_VOLUME_SUFFIXES):
         raise ImageError("it is a 3-D format; export one slice as PNG or DICOM")
     try:
         status = Path(path).stat()
@@ -29,11 +30,17 @@ def read_file(path: str) -> bytes:
 
 
 def decode(content: bytes) -> tuple[np.ndarray, int]:
-    """uint16 shaped (channels, rows, columns), with one channel if grey, and any assumed depth."""
+    """Decode the content of an image file.
+
+    Returns:
+        The pixels as uint16, shaped (channels, rows, columns), with one channel if the image is
+        grey; and the bit depth that had to be guessed, or 0 if the file left no doubt.
+    """
     if not content:
         raise ImageError("the file is empty")
     try:
-        # DICOM without its preamble starts with a tag of group 2 or 8.
+        # DICOM without a preamble starts with a tag of group 2 or 8. pydicom's `is_dicom`
+        # does not recognise such files.
         if content[128:132] == b"DICM" or content[:2] in (b"\x02\x00", b"\x08\x00"):
             from stairwise._inputs.image.dicom import decode_dicom
 
@@ -42,7 +49,7 @@ def decode(content: bytes) -> tuple[np.ndarray, int]:
             pixels, depth = decode_picture(content)
     except (ImageError, MemoryError):
         raise
-    except Exception as error:  # A damaged file surfaces as any error of a decoder's inner layers.
+    except Exception as error:  # Decoders raise errors of many types on damaged files.
         raise ImageError(f"it cannot be decoded ({' '.join(str(error).split())[:300]})") from None
     if pixels.ndim == 2:
         return pixels[None], depth
@@ -52,7 +59,7 @@ def decode(content: bytes) -> tuple[np.ndarray, int]:
 
 
 def shrink(pixels: np.ndarray, side: int) -> np.ndarray:
-    """The whole image as a square, antialiased, in all 16 bits."""
+    """Resize the whole image to a square, with antialiasing and without losing bit depth."""
     if pixels.shape[1:] == (side, side):
         return np.ascontiguousarray(pixels)
     planes = [

@@ -1,15 +1,17 @@
-"""Compressed DICOM pixels, unpacked in a helper process for each thread.
+"""Decompress DICOM pixel data in a child process, one for each calling thread.
 
-GDCM can crash on a damaged file, which would end a whole run without naming the file. It also
+GDCM can crash on a damaged file, which would end the whole run without naming the file. It also
 holds the GIL, so threads alone would decode one image at a time.
 
-The helper is this file, run as a script. Files go in and arrays come out as .npy records.
+The child runs this file as a script. A process pool cannot do the job: neither multiprocessing
+nor loky starts inside Dask's daemon workers.
 """
 
 from __future__ import annotations
 
 import io
 import os
+import pickle
 import subprocess
 import sys
 import threading
@@ -19,12 +21,14 @@ from typing import IO, cast
 
 import numpy as np
 
-_own = threading.local()
+_per_thread = threading.local()
 
 
-class _Helper:
+class _Child:
+    """A child process that ends when this object is garbage collected."""
+
     def __init__(self) -> None:
-        # -P keeps this folder, whose modules shadow standard ones, off the helper's path.
+        # -P keeps this file's folder off the child's import path.
         process = subprocess.Popen(
             [sys.executable, "-P", __file__],
             stdin=subprocess.PIPE,
@@ -34,58 +38,43 @@ class _Helper:
         )
         self.requests = cast(IO[bytes], process.stdin)
         self.replies = cast(IO[bytes], process.stdout)
-        weakref.finalize(self, _end, process)
+        weakref.finalize(self, _stop, process)
 
 
 def decompress(content: bytes) -> np.ndarray:
-    """The stored pixel values of a DICOM file. Raises ValueError with the reason if it fails."""
-    # Put back only after a whole exchange, so that no later file can get this one's reply.
-    helper = vars(_own).pop("helper", None) or _Helper()
+    """Return the stored pixel values of a DICOM file, or raise ValueError with the reason."""
+    # The child is kept only after a complete exchange, so no file can get another file's reply.
+    child = vars(_per_thread).pop("child", None) or _Child()
     try:
-        _send(helper.requests, np.frombuffer(content, dtype=np.uint8))
-        reply = _receive(helper.replies)
-    except (OSError, EOFError, ValueError):
+        pickle.dump(content, child.requests)
+        child.requests.flush()
+        reply: np.ndarray | str = pickle.load(child.replies)
+    except (OSError, EOFError, pickle.UnpicklingError):
         raise ValueError("the decoder crashed on its compressed pixels") from None
-    _own.helper = helper
-    if reply.dtype.kind == "U":
-        raise ValueError(reply.item())
+    _per_thread.child = child
+    if isinstance(reply, str):
+        raise ValueError(reply)
     return reply
 
 
-def _end(process: subprocess.Popen[bytes]) -> None:
-    process.kill()
+def _stop(process: subprocess.Popen[bytes]) -> None:
     with suppress(OSError), process:
-        pass
-
-
-def _send(pipe: IO[bytes], array: np.ndarray) -> None:
-    record = io.BytesIO()
-    np.save(record, array, allow_pickle=False)
-    pipe.write(record.tell().to_bytes(8))
-    pipe.write(record.getbuffer())
-    pipe.flush()
-
-
-def _receive(pipe: IO[bytes]) -> np.ndarray:
-    """The next array. Raises EOFError once the other side has gone."""
-    length = int.from_bytes(pipe.read(8))
-    array: np.ndarray = np.load(io.BytesIO(pipe.read(length)), allow_pickle=False)
-    return array
+        process.kill()
 
 
 def _serve() -> None:
-    # Whatever a decoder prints must not end up among the replies.
+    # Anything that a decoder prints goes to stderr, so that it cannot corrupt the replies.
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     import pydicom
 
     while True:
-        content = _receive(sys.stdin.buffer).tobytes()
+        file = io.BytesIO(pickle.load(sys.stdin.buffer))
         try:
-            reply = pydicom.dcmread(io.BytesIO(content), force=True).pixel_array
+            pickle.dump(pydicom.dcmread(file, force=True).pixel_array, replies)
         except Exception as error:
-            reply = np.array(str(error))
-        _send(replies, reply)
+            pickle.dump(str(error), replies)
+        replies.flush()
 
 
 if __name__ == "__main__":

@@ -1,31 +1,31 @@
-"""A DICOM image as a viewer shows it: modality LUT, VOI LUT or window, then one inversion."""
+"""Decode DICOM as a viewer displays it: modality LUT, then VOI LUT or window, then inversion."""
 
 from __future__ import annotations
 
 import io
-from typing import Any
 
 import numpy as np
 import pydicom
-from pydicom.pixels import apply_color_lut, get_decoder
+from pydicom import Dataset
+from pydicom.pixels import apply_color_lut, apply_windowing, get_decoder
 
 from stairwise._inputs.image.decompressor import decompress
 from stairwise._inputs.image.pictures import (
     WHITE,
     ImageError,
-    check_pixels,
-    one_frame_only,
+    check_single_frame,
+    check_size,
     stretch,
 )
 
 
 def decode_dicom(content: bytes) -> np.ndarray:
-    """The image as uint16 from 0 to 65535, shaped (rows, columns) or (rows, columns, 3)."""
+    """Return the image as uint16 from 0 to 65535, shaped (rows, columns) or (rows, columns, 3)."""
     dataset = pydicom.dcmread(io.BytesIO(content), force=True)
     if not any(name in dataset for name in ("PixelData", "FloatPixelData", "DoubleFloatPixelData")):
         raise ImageError("it is a DICOM file without an image, such as a report")
-    one_frame_only(int(dataset.get("NumberOfFrames") or 1))
-    check_pixels(dataset.Rows, dataset.Columns)
+    check_single_frame(int(dataset.get("NumberOfFrames") or 1))
+    check_size(dataset.Rows, dataset.Columns)
     if "TransferSyntaxUID" not in dataset.file_meta:
         implicit = dataset.original_encoding[0]
         dataset.file_meta.TransferSyntaxUID = (
@@ -39,41 +39,41 @@ def decode_dicom(content: bytes) -> np.ndarray:
         )
     stored = decompress(content) if decoder.is_encapsulated else dataset.pixel_array
     if stored.ndim > 2 + (dataset.SamplesPerPixel > 1):
-        one_frame_only(len(stored))
+        check_single_frame(len(stored))
     if dataset.PhotometricInterpretation == "PALETTE COLOR":
         colours = apply_color_lut(stored, dataset)[..., :3]
-        return _quantised(colours / np.iinfo(colours.dtype).max)
+        return _to_uint16(colours / np.iinfo(colours.dtype).max)
     if stored.ndim == 3:
-        return _quantised(stored / (2**dataset.BitsStored - 1))
+        return _to_uint16(stored / (2**dataset.BitsStored - 1))
     if stored.dtype.itemsize > 2:
-        return _quantised(_displayed(stored.astype(np.float64), dataset))
-    # Working on each possible value once is far cheaper than on each of some million pixels.
-    least, greatest = int(stored.min()), int(stored.max())
-    table = _quantised(_displayed(np.arange(least, greatest + 1, dtype=np.float64), dataset))
-    return table[stored.astype(np.int32) - least]
+        return _to_uint16(_brightness(stored.astype(np.float64), dataset))
+    # Converting each possible value once is much faster than converting millions of pixels.
+    minimum, maximum = int(stored.min()), int(stored.max())
+    table = _to_uint16(_brightness(np.arange(minimum, maximum + 1, dtype=np.float64), dataset))
+    return table[stored.astype(np.int32) - minimum]
 
 
-def _quantised(unit: np.ndarray) -> np.ndarray:
+def _to_uint16(unit: np.ndarray) -> np.ndarray:
     return np.rint(np.clip(unit, 0, 1) * WHITE).astype(np.uint16)
 
 
-def _displayed(stored: np.ndarray, dataset: Any) -> np.ndarray:
-    """Stored values as brightness from 0 to 1."""
+def _brightness(stored: np.ndarray, dataset: Dataset) -> np.ndarray:
+    """Convert stored values to brightness from 0 to 1."""
     little_endian = dataset.file_meta.TransferSyntaxUID.is_little_endian
     modality = _functional_group(dataset, "PixelValueTransformationSequence")
     if modality.get("ModalityLUTSequence"):
-        values = _look_up(stored, modality.ModalityLUTSequence[0], little_endian)[0]
+        values = _apply_lut(stored, modality.ModalityLUTSequence[0], little_endian)[0]
     else:
-        slope = _number(modality, "RescaleSlope") or 1
-        values = stored * slope + (_number(modality, "RescaleIntercept") or 0)
+        slope = _first_number(modality, "RescaleSlope") or 1
+        values = stored * slope + (_first_number(modality, "RescaleIntercept") or 0)
 
     voi = _functional_group(dataset, "FrameVOILUTSequence")
-    center, width = _number(voi, "WindowCenter"), _number(voi, "WindowWidth")
+    center, width = _first_number(voi, "WindowCenter"), _first_number(voi, "WindowWidth")
     if voi.get("VOILUTSequence"):
-        entries, white = _look_up(values, voi.VOILUTSequence[0], little_endian)
+        entries, white = _apply_lut(values, voi.VOILUTSequence[0], little_endian)
         unit = entries / white
     elif center is not None and width is not None and width > 0:
-        unit = _window(values, center, width, voi.get("VOILUTFunction") or "LINEAR")
+        unit = _apply_window(values, center, width, voi.get("VOILUTFunction") or "LINEAR")
     elif dataset.get("BitsStored") == 8 and np.array_equal(values, stored) and stored.min() >= 0:
         unit = values / 255
     else:
@@ -87,24 +87,25 @@ def _displayed(stored: np.ndarray, dataset: Any) -> np.ndarray:
     return 1 - unit if inverse else unit
 
 
-def _functional_group(dataset: Any, name: str) -> Any:
-    """Where a setting lives: enhanced files nest theirs, and others keep them at the top."""
+def _functional_group(dataset: Dataset, name: str) -> Dataset:
+    """Return the dataset that holds a group of tags. Enhanced DICOM nests them in sequences."""
     for groups in ("PerFrameFunctionalGroupsSequence", "SharedFunctionalGroupsSequence"):
         if dataset.get(groups) and dataset[groups][0].get(name):
             return dataset[groups][0][name][0]
     return dataset
 
 
-def _number(dataset: Any, name: str) -> float | None:
+def _first_number(dataset: Dataset, name: str) -> float | None:
     if name not in dataset or dataset[name].VM == 0:
         return None
     return float(dataset[name][0] if dataset[name].VM > 1 else dataset[name].value)
 
 
-def _look_up(values: np.ndarray, lut: Any, little_endian: bool) -> tuple[np.ndarray, int]:
-    """Values through a table, and the table's white.
+def _apply_lut(values: np.ndarray, lut: Dataset, little_endian: bool) -> tuple[np.ndarray, int]:
+    """Map values through a lookup table. Also return the output value that stands for white.
 
-    pydicom 3.0 indexes in the type of the entries, so long tables of 8-bit entries wrap around.
+    pydicom 3.0's own functions compute the index in the type of the entries, so a long table of
+    8-bit entries wraps around.
     """
     count, first, bits = lut.LUTDescriptor
     count = count % 2**16 or 2**16
@@ -122,11 +123,13 @@ def _look_up(values: np.ndarray, lut: Any, little_endian: bool) -> tuple[np.ndar
     return table[positions].astype(np.float64), 2 ** (bits if 0 <= bits - used < 4 else used) - 1
 
 
-def _window(values: np.ndarray, center: float, width: float, function: str) -> np.ndarray:
-    if function == "SIGMOID":
-        return 0.5 + 0.5 * np.tanh(2 * (values - center) / width)
-    if function != "LINEAR_EXACT":
-        center, width = center - 0.5, width - 1
-    if width <= 0:
-        return (values > center).astype(np.float64)
-    return np.clip((values - center) / width + 0.5, 0, 1)
+def _apply_window(values: np.ndarray, center: float, width: float, function: str) -> np.ndarray:
+    # pydicom scales its output to the stored range, so one unsigned bit gives 0 to 1.
+    window = Dataset()
+    window.PhotometricInterpretation = "MONOCHROME2"
+    window.BitsStored, window.PixelRepresentation = 1, 0
+    window.WindowCenter, window.WindowWidth = center, max(width, 1)
+    if function in ("SIGMOID", "LINEAR_EXACT"):
+        window.VOILUTFunction, window.WindowWidth = function, width
+    with np.errstate(over="ignore"):
+        return apply_windowing(values, window)

@@ -1,4 +1,4 @@
-"""Decode and shrink each image once, in parallel, into the cache."""
+"""Decode and resize each image once, in parallel, and keep the result in the cache."""
 
 from __future__ import annotations
 
@@ -7,11 +7,11 @@ import os
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from concurrent.futures import Executor, ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
+import joblib
 import numpy as np
 
 from stairwise._cache import RowCache
@@ -19,22 +19,21 @@ from stairwise._inputs.image.decoding import decode, read_file, shrink
 from stairwise._inputs.image.pictures import ImageError
 from stairwise._progress import task
 
-In = TypeVar("In")
-Out = TypeVar("Out")
+Result = TypeVar("Result")
 
 FACTS = np.dtype([("likeness", "V16"), ("channels", "u1"), ("depth", "u1")])
-"""What is known of an image without reading it again. `likeness` hashes its stored pixels."""
+"""What is kept about each image: a hash of its resized pixels, its channels, its assumed depth."""
 
-_RECIPE = 1  # Raise it whenever a file would be decoded or shrunk to other pixels than before.
+_RECIPE = 1  # Raise this whenever a file would give other pixels or facts than before.
 _SHARD_BYTES = 64 * 2**20
 _SHARD_ROWS = 4096
-_MOST_THREADS = 16
+_MAX_THREADS = 16
 _LARGE_FILE = 256 * 2**10
 _SETTLED_SECONDS = 2
 
 
 class ImageStore:
-    """The cached pixels of one side length, by the SHA-256 of each file's content."""
+    """Cached images of one side length. An image's key is the SHA-256 of its file."""
 
     def __init__(self, root: Path, side: int) -> None:
         recipe = {"recipe": _RECIPE, "side": side}
@@ -44,124 +43,107 @@ class ImageStore:
         self._hashes = RowCache(root, "file-hashes", {}, np.uint8)
 
     def admit(self, paths: Sequence[str]) -> list[str | ImageError]:
-        """See that these files are in the cache, and give the key of each, or its fault."""
-        outcomes: list[str | ImageError] = []
-        with _threads() as run, task("Reading images", len(paths)) as advance:
-            for chunk in self._chunks(len(paths)):
-                keys = self._hash(paths[chunk], run)
-                faults = self._fill(paths[chunk], keys, run)
-                outcomes += [faults.get(key, key) if isinstance(key, str) else key for key in keys]
-                advance(len(keys))
-        return outcomes
+        """Add these files to the cache. Return each file's key, or why it cannot be read."""
+        outcomes: dict[str, str | ImageError] = {}
+        for chunk, threads in self._chunks(paths):
+            keys, errors = self._hash(chunk, threads)
+            outcomes |= keys | errors | self._fill(keys, threads)
+        return [outcomes[path] for path in paths]
 
     def complete(self, paths: Sequence[str], keys: Sequence[str]) -> None:
-        """See that files which were admitted before, perhaps at another size, are in the cache."""
-        absent = self.pixels.missing(keys).tolist()
-        with _threads() as run, task("Reading images", len(absent)) as advance:
-            for chunk in self._chunks(len(absent)):
-                files, names = ([each[row] for row in absent[chunk]] for each in (paths, keys))
-                for key, fault in self._fill(files, names, run).items():
-                    raise ImageError(f"{files[names.index(key)]}: {fault}. Run the command again.")
-                advance(len(files))
+        """Add files that were admitted earlier, perhaps at another size, if they are missing."""
+        absent = {paths[row]: keys[row] for row in self.pixels.missing(keys)}
+        for chunk, threads in self._chunks(list(absent)):
+            for path, error in self._fill({path: absent[path] for path in chunk}, threads).items():
+                raise ImageError(f"{path}: {error}. Run the command again.")
 
-    def _chunks(self, count: int) -> list[slice]:
-        rows = min(max(_SHARD_BYTES // (2 * self.side**2), 1), _SHARD_ROWS)
-        return [slice(start, start + rows) for start in range(0, count, rows)]
+    def _chunks(self, paths: Sequence[str]) -> Iterator[tuple[Sequence[str], Executor]]:
+        """Yield one shard's worth of paths at a time, with a thread pool, and report progress."""
+        size = min(max(_SHARD_BYTES // (2 * self.side**2), 1), _SHARD_ROWS)
+        # Threads suffice, because Pillow releases the GIL.
+        pool = ThreadPoolExecutor(min(joblib.cpu_count(), _MAX_THREADS))
+        with pool, task("Reading images", len(paths)) as advance:
+            for start in range(0, len(paths), size):
+                chunk = paths[start : start + size]
+                yield chunk, pool
+                advance(len(chunk))
 
-    def _hash(self, paths: Sequence[str], run: _Map) -> list[str | ImageError]:
-        """Each file's key. A large file is hashed anew only if the file system saw it change."""
-        stamps = [_stamp(path) for path in paths]
-        stamped = [stamp for stamp in stamps if stamp]
-        unknown = {stamped[position] for position in self._hashes.missing(stamped)}
-        known = [stamp for stamp in stamped if stamp not in unknown]
-        hashes = self._hashes.open(known)
-        keys = {stamp: hashes[position].tobytes().hex() for position, stamp in enumerate(known)}
+    def _hash(
+        self, paths: Sequence[str], threads: Executor
+    ) -> tuple[dict[str, str], dict[str, ImageError]]:
+        """Return the keys and the errors, by path. Large, unchanged files are not read again."""
+        stamps = {path: stamp for path in paths if (stamp := _stamp(path))}
+        large = list(stamps)
+        new = [large[row] for row in self._hashes.missing(list(stamps.values()))]
+        digests, errors = _try_each(_digest, new, threads)
+        self._hashes.add([stamps[path] for path in digests], digests.values())
+        large = [path for path in large if path not in errors]
+        cached = dict(zip(large, self._hashes.open([stamps[path] for path in large]), strict=True))
+        # Small files hash in microseconds, so more threads would only compete for the GIL.
+        small = [path for path in paths if path not in stamps]
+        digests, small_errors = _try_each(_digest, small)
+        keys = {path: digest.tobytes().hex() for path, digest in (cached | digests).items()}
+        return keys, errors | small_errors
 
-        def key(row: int) -> str:
-            return keys.get(stamps[row]) or hashlib.sha256(read_file(paths[row])).hexdigest()
-
-        # Threads would only fight over the GIL for files that take microseconds to hash.
-        found = run(key, range(len(paths))) if unknown else _attempt(key, range(len(paths)))
-        learnt = {s: k for s, k in zip(stamps, found, strict=True) if s in unknown}
-        digests = {s: bytes.fromhex(k) for s, k in learnt.items() if isinstance(k, str)}
-        self._hashes.add(list(digests), (np.frombuffer(d, np.uint8) for d in digests.values()))
-        return found
-
-    def _fill(
-        self, paths: Sequence[str], keys: Sequence[str | ImageError], run: _Map
-    ) -> dict[str, ImageError]:
-        files = {key: path for key, path in zip(keys, paths, strict=True) if isinstance(key, str)}
-        names = list(files)
-        absent = [
-            names[i] for i in np.union1d(self.pixels.missing(names), self.facts.missing(names))
-        ]
+    def _fill(self, keys: dict[str, str], threads: Executor) -> dict[str, ImageError]:
+        """Decode the files that the cache lacks. `keys` and the returned errors are by path."""
+        paths = {key: path for path, key in keys.items()}
+        unique = list(paths)
+        absent = np.union1d(self.pixels.missing(unique), self.facts.missing(unique))
 
         def prepare(key: str) -> tuple[np.ndarray, np.ndarray]:
-            content = read_file(files[key])
+            content = read_file(paths[key])
             if hashlib.sha256(content).hexdigest() != key:
                 raise ImageError("it has changed since it was checked")
-            full, depth = decode(content)
-            pixels = shrink(full, self.side)
-            facts = hashlib.sha256(pixels.data).digest()[:16] + bytes([len(pixels), depth])
-            return pixels, np.frombuffer(facts, np.uint8)
+            full_size, depth = decode(content)
+            pixels = shrink(full_size, self.side)
+            facts = (hashlib.sha256(pixels.data).digest()[:16], len(pixels), depth)
+            return pixels, np.array([facts], FACTS).view(np.uint8)
 
-        outcomes = dict(zip(absent, run(prepare, absent), strict=True))
-        done = {key: made for key, made in outcomes.items() if not isinstance(made, ImageError)}
-        self.pixels.add(list(done), (pixels for pixels, _ in done.values()))
-        self.facts.add(list(done), (facts for _, facts in done.values()))
-        return {key: made for key, made in outcomes.items() if isinstance(made, ImageError)}
+        images, errors = _try_each(prepare, [unique[row] for row in absent], threads)
+        self.pixels.add(list(images), (pixels for pixels, _ in images.values()))
+        self.facts.add(list(images), (facts for _, facts in images.values()))
+        return {path: errors[key] for path, key in keys.items() if key in errors}
+
+
+def _digest(path: str) -> np.ndarray:
+    return np.frombuffer(hashlib.sha256(read_file(path)).digest(), np.uint8)
 
 
 def _stamp(path: str) -> str:
-    """What changes whenever a large file does, and "" for a file that is always hashed."""
+    """Return a string that changes whenever the file does, or "" if it must always be hashed."""
     try:
         status = Path(path).stat()
     except OSError:
         return ""
-    # Windows has no time of change that tools leave alone, and a second change within one tick
-    # of the clock would go unseen.
+    # Only POSIX has a change time that programs cannot set. A file that changed a moment ago
+    # could change again within the same tick of the clock.
     settled = time.time() - status.st_ctime > _SETTLED_SECONDS
     if os.name != "posix" or status.st_size < _LARGE_FILE or not settled:
         return ""
-    facts = (path, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-    return hashlib.sha256(ascii(facts).encode()).hexdigest()
+    identity = (path, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    return hashlib.sha256(ascii(identity).encode()).hexdigest()
 
 
-def _attempt(work: Callable[[In], Out], items: Sequence[In]) -> list[Out | ImageError]:
-    """Each item's result, or its ImageError."""
-    outcomes: list[Out | ImageError] = []
-    for item in items:
-        try:
-            outcomes.append(work(item))
-        except ImageError as error:
-            outcomes.append(ImageError(str(error)))  # Without the traceback, which holds the file.
-    return outcomes
+def _try_each(
+    work: Callable[[str], Result], items: Sequence[str], threads: Executor | None = None
+) -> tuple[dict[str, Result], dict[str, ImageError]]:
+    """Call `work` on every item. Return the results and the ImageErrors, each by item."""
+    results: dict[str, Result] = {}
+    errors: dict[str, ImageError] = {}
 
+    def attempt(batch: Sequence[str]) -> None:
+        for item in batch:
+            try:
+                results[item] = work(item)
+            except ImageError as error:
+                errors[item] = ImageError(str(error))  # A traceback would keep the file in memory.
 
-class _Map:
-    """`_attempt` in parallel."""
-
-    def __init__(self, pool: ThreadPoolExecutor, threads: int) -> None:
-        self._pool, self._threads = pool, threads
-
-    def __call__(self, work: Callable[[In], Out], items: Sequence[In]) -> list[Out | ImageError]:
-        # In batches, since handing one small image to a thread costs as much as decoding it.
-        size = min(max(len(items) // (4 * self._threads), 1), 16)
-        batches = (items[start : start + size] for start in range(0, len(items), size))
-        done = self._pool.map(lambda batch: _attempt(work, batch), batches)
-        return [outcome for batch in done for outcome in batch]
-
-
-@contextmanager
-def _threads() -> Iterator[_Map]:
-    """Threads, since Pillow releases the GIL and Dask's workers cannot use multiprocessing."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    threads = min(cores or 1, _MOST_THREADS)
-    pool = ThreadPoolExecutor(threads)
-    try:
-        with warnings.catch_warnings():
-            # Remarks on malformed tags, which name no file and may quote a patient's data.
-            warnings.filterwarnings("ignore", module=r"(PIL|pydicom)\b")
-            yield _Map(pool, threads)
-    finally:
-        pool.shutdown(cancel_futures=True)
+    # Handing one small image to a thread costs as much as decoding it, so they go in batches.
+    size = min(len(items) // (4 * _MAX_THREADS) + 1, 16)
+    batches = [items[start : start + size] for start in range(0, len(items), size)]
+    with warnings.catch_warnings():
+        # Warnings about malformed tags name no file, and may quote a patient's data.
+        warnings.filterwarnings("ignore", module=r"(PIL|pydicom)\b")
+        list(threads.map(attempt, batches) if threads else map(attempt, batches))
+    return results, errors

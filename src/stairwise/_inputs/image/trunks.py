@@ -1,7 +1,8 @@
-"""Image networks from timm, from transformers or from the user, behind one interface.
+"""One interface for image networks from timm, from transformers or from the user.
 
-A trunk maps normalised images to a list of tensors. Frozen, these are the feature maps of two
-middle stages; else the list holds the pooled features alone. A JSON `description` rebuilds it.
+A trunk is a network without its classification head. It maps normalised images to a list of
+tensors: the feature maps of two middle stages if it is frozen, and only the pooled features if it
+is fine-tuned. Its `description` is JSON from which the architecture can be rebuilt offline.
 """
 
 from __future__ import annotations
@@ -26,8 +27,8 @@ class Trunk(nn.Module):
         self.network, self.description = network, description
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        found = self.network(images)
-        maps = list(found) if isinstance(found, list | tuple) else [found]
+        output = self.network(images)
+        maps = list(output) if isinstance(output, list | tuple) else [output]
         if getattr(self.network, "output_fmt", None) == "NHWC":
             return [x.permute(0, 3, 1, 2) if x.ndim == 4 else x for x in maps]
         return maps
@@ -39,16 +40,16 @@ class TransformersTrunk(Trunk):
         options = {"output_hidden_states": bool(stages)}
         if "interpolate_pos_encoding" in inspect.signature(self.network.forward).parameters:
             options["interpolate_pos_encoding"] = True
-        found = self.network(pixel_values=images, **options)
+        output = self.network(pixel_values=images, **options)
         if stages:
-            return [_as_map(found.hidden_states[stage]) for stage in stages]
-        pooled = getattr(found, "pooler_output", None)
-        last = found.last_hidden_state
+            return [_as_map(output.hidden_states[stage]) for stage in stages]
+        pooled = getattr(output, "pooler_output", None)
+        last = output.last_hidden_state
         return [pooled if pooled is not None else last[:, 0] if last.ndim == 3 else last]
 
 
 def _as_map(states: Tensor) -> Tensor:
-    """Lay a transformer's patch tokens, which follow its class tokens, out as a square."""
+    """Drop a transformer's class tokens, and arrange its patch tokens as a square feature map."""
     if states.ndim == 4:
         return states
     side = math.isqrt(states.shape[1])
@@ -56,7 +57,7 @@ def _as_map(states: Tensor) -> Tensor:
 
 
 def load_trunk(name: str, *, frozen: bool, size: int) -> Trunk:
-    """A pretrained trunk by timm name, Hugging Face name or local folder."""
+    """Load a pretrained trunk, given a timm name, a Hugging Face name or a local folder."""
     with pretrained.loading(name):
         if Path(name).is_dir():
             pretrained.check_folder(name)
@@ -70,6 +71,7 @@ def load_trunk(name: str, *, frozen: bool, size: int) -> Trunk:
 
 
 def rebuild_trunk(description: dict[str, Any]) -> Trunk:
+    """Build the described architecture, with random weights."""
     if description["library"] == "transformers":
         return TransformersTrunk(pretrained.rebuild(description["model"]), description)
     import timm
@@ -96,35 +98,36 @@ def _load_timm(name: str, frozen: bool, size: int) -> Trunk:
     overlay = None
     if source == "local-dir":
         stored = _folder_config(plain)
-        card, architecture = stored["pretrained_cfg"], stored["architecture"]
+        pretrained_cfg, architecture = stored["pretrained_cfg"], stored["architecture"]
         arguments = stored.get("model_args", {})
-        # Left to choose, timm would unpickle a .bin or .pth file that lies beside this one.
+        # Name the file, or timm might unpickle a .bin or .pth file from the same folder.
         overlay = {"source": "", "file": str(_weights_in(Path(plain))), "custom_load": False}
     elif source:
-        card, architecture, arguments = timm.models.load_model_config_from_hf(plain)
+        pretrained_cfg, architecture, arguments = timm.models.load_model_config_from_hf(plain)
     elif timm.is_model(name):
         architecture = timm.models.get_arch_name(name)
-        card = vars(timm.models.get_pretrained_cfg(name, allow_unregistered=False))
+        pretrained_cfg = vars(timm.models.get_pretrained_cfg(name, allow_unregistered=False))
     else:
         raise StairwiseError(
             f"--backbone {name}: there is no such timm model or folder. Try resnet50, resnet18, "
             "or a Hugging Face name with its owner, such as google/vit-base-patch16-224."
         )
     arguments = {**arguments, "num_classes": 0}
-    if card.get("fixed_input_size"):
+    if pretrained_cfg.get("fixed_input_size"):
         arguments["img_size"] = size
     if frozen:
         with torch.device("meta"):
-            outline: Any = timm.create_model(architecture, **arguments)
-        stages = list(outline.feature_info)
-        even = len({stage["reduction"] for stage in stages}) == 1
-        arguments |= {"features_only": True, "out_indices": _middle(len(stages), even=even)}
-    # timm remarks on the weights of the last stage, which a frozen trunk leaves out on purpose.
+            skeleton: Any = timm.create_model(architecture, **arguments)
+        stages = list(skeleton.feature_info)
+        uniform = len({stage["reduction"] for stage in stages}) == 1
+        indices = _middle_stages(len(stages), uniform=uniform)
+        arguments |= {"features_only": True, "out_indices": indices}
+    # timm warns about the unused weights of the last stage, which a frozen trunk omits.
     with muted("timm"):
         network = timm.create_model(
             name, pretrained=True, pretrained_cfg_overlay=overlay, **arguments
         )
-    tag = f".{card['tag']}" if card.get("tag") else ""
+    tag = f".{pretrained_cfg['tag']}" if pretrained_cfg.get("tag") else ""
     return Trunk(
         network,
         {
@@ -132,8 +135,8 @@ def _load_timm(name: str, frozen: bool, size: int) -> Trunk:
             "architecture": architecture,
             "arguments": arguments,
             "weights": architecture + tag,
-            "mean": list(card["mean"]),
-            "std": list(card["std"]),
+            "mean": list(pretrained_cfg["mean"]),
+            "std": list(pretrained_cfg["std"]),
         },
     )
 
@@ -148,7 +151,7 @@ def _load_transformers(name: str, frozen: bool) -> Trunk:
         depths = getattr(network.config, "depths", None)
         count = len(depths) if depths else network.config.num_hidden_layers
         # Hidden state 0 is the embedding.
-        stages = [stage + 1 for stage in _middle(count, even=not depths)]
+        stages = [stage + 1 for stage in _middle_stages(count, uniform=not depths)]
     description = {
         "library": "transformers",
         "model": pretrained.describe(network),
@@ -160,9 +163,9 @@ def _load_transformers(name: str, frozen: bool) -> Trunk:
     return TransformersTrunk(network, description)
 
 
-def _middle(count: int, *, even: bool) -> list[int]:
-    """The two stages before the last; of equal blocks, those at a half and three quarters."""
-    chosen = (count // 2 - 1, 3 * count // 4 - 1) if even else (count - 3, count - 2)
+def _middle_stages(count: int, *, uniform: bool) -> list[int]:
+    """Choose the two stages before the last, or of uniform blocks, those at 1/2 and 3/4 depth."""
+    chosen = (count // 2 - 1, 3 * count // 4 - 1) if uniform else (count - 3, count - 2)
     return sorted({max(stage, 0) for stage in chosen})
 
 
