@@ -15,14 +15,6 @@ def data():
     return DATA
 
 
-@pytest.fixture(scope="session", autouse=True)
-def private_cache(tmp_path_factory):
-    """Keep the tests out of the user's cache."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("STAIRWISE_CACHE", str(tmp_path_factory.mktemp("cache")))
-        yield
-
-
 @pytest.fixture(scope="session")
 def tiny_backbone(tmp_path_factory):
     """A local timm folder with a very small ResNet, whose weights are random."""

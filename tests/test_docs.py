@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from stairwise._api.request import read_request
 
 import stairwise
-from stairwise._api.request import read_request
 from stairwise._options import Settings, flag
 
 ROOT = Path(__file__).parents[1]

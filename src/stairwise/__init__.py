@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from stairwise._api.catalogue import methods
-    from stairwise._api.check import check
+    from stairwise._api.check import Checked, check
     from stairwise._api.demo import demo
     from stairwise._api.models import export, load, predict
     from stairwise._api.report import report
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "Checked",
     "Method",
     "Model",
     "Ops",
@@ -51,7 +52,7 @@ __all__ = [
 
 _HOMES = {
     "_api.catalogue": ("methods",),
-    "_api.check": ("check",),
+    "_api.check": ("Checked", "check"),
     "_api.demo": ("demo",),
     "_api.models": ("export", "load", "predict"),
     "_api.report": ("report",),

@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 import torch
 from PIL import Image
+from stairwise._export import file
 
 import stairwise
-from stairwise._export import file
 from stairwise._ordinal.methods import method_names
 
 pytestmark = pytest.mark.slow

@@ -4,6 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from stairwise._study.jobs import NO_NECK
 
 from stairwise._cohort.splits import Fold
 from stairwise._inputs.encoder import Recipe, Source
@@ -16,7 +17,6 @@ from stairwise._networks.network import Network
 from stairwise._networks.passes import apply
 from stairwise._options import Settings
 from stairwise._ordinal.methods import Layout, get_method
-from stairwise._study.jobs import NO_NECK
 from stairwise.torch import OrdinalLoss
 
 FOLD = Fold(np.arange(65), np.arange(65, 90))

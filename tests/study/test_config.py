@@ -1,7 +1,7 @@
 import pytest
+from stairwise._api.request import read_request
 
 from stairwise import StairwiseError
-from stairwise._api.request import read_request
 
 
 def request(tmp_path, text, **options):

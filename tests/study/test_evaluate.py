@@ -6,14 +6,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import cohen_kappa_score
+from stairwise._study.choice import recommend
+from stairwise._study.evaluate import evaluate
+from stairwise._study.predictions import Outputs, write_predictions
 
 from stairwise._cohort.cohort import read_dataset
 from stairwise._errors import StairwiseError
 from stairwise._options import Settings
 from stairwise._ordinal.methods import get_method
-from stairwise._study.choice import recommend
-from stairwise._study.evaluate import evaluate
-from stairwise._study.predictions import Outputs, write_predictions
 
 KEY = ["backbone", "method", "decoder"]
 NOISE = {"onehot": 4.0, "continuous": 0.5}

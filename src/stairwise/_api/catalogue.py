@@ -9,10 +9,15 @@ from stairwise._ordinal.methods import expand_methods
 
 
 def methods() -> pd.DataFrame:
-    """Every registered method: its name, what it does, its settings and the decoders that suit it.
+    """List the registered methods.
 
-    >>> methods().set_index("method").loc["gaussian", "settings"]
-    'variance=1.0'
+    Returns:
+        A row per method: its name (`method`), what it does (`summary`), its `settings` with their
+        defaults, and the `decoders` that suit it.
+
+    Example:
+        >>> stairwise.methods().set_index("method").loc["gaussian", "settings"]
+        'variance=1.0'
     """
     return pd.DataFrame(
         {

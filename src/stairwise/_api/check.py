@@ -4,22 +4,36 @@ from __future__ import annotations
 
 import logging
 from dataclasses import dataclass
-from typing import Any
+from typing import Unpack
 
 import pandas as pd
 
-from stairwise._api.request import PathLike, Request, SheetLike, read_request
-from stairwise._cohort.cohort import Dataset, read_dataset
-from stairwise._cohort.splits import splits_frame
+from stairwise._cohort.counts import level_counts, split_table
 from stairwise._errors import SHOWN_OF_EACH_KIND
-from stairwise._ordinal.metrics.weights import cost_matrices
+from stairwise._keywords import CompareKeywords
+from stairwise._options.base import PathLike
+from stairwise._options.help import documents
+from stairwise._study.data import StudyData, read_study_data
+from stairwise._study.options import study_options
+from stairwise._study.request import Request, SheetLike, read_request
 
 log = logging.getLogger("stairwise")
 
 
 @dataclass(frozen=True)
 class Checked:
-    """Rows per target, level and split; the table of `splits.csv`; doubts; skipped rows."""
+    """What `stairwise.check` found.
+
+    Attributes:
+        levels: The number of rows by target, level and side of the split.
+        splits: Each row's side and fold, as in a study's `splits.csv`.
+        warnings: Doubts about the data that would not stop a study.
+        skipped: With `skip_bad_rows`, why each row was left out, by its position in the sheet.
+
+    Example:
+        >>> stairwise.check(sheet, features="dose", target="grade").skipped
+        {}
+    """
 
     levels: pd.DataFrame
     splits: pd.DataFrame
@@ -27,27 +41,49 @@ class Checked:
     skipped: dict[int, str]
 
 
+@documents(study_options())
 def check(
-    sheet: SheetLike | None = None, *, config: PathLike | None = None, **options: Any
+    sheet: SheetLike | None = None,
+    *,
+    config: PathLike | None = None,
+    **options: Unpack[CompareKeywords],
 ) -> Checked:
-    """Make the checks that `compare` makes first, with the same options.
+    """Read and check the data as `compare` does, and train nothing.
 
-    Every problem found is raised together, in one `StairwiseError`.
+    Args:
+        sheet: The label sheet: a file, a DataFrame, or a folder with a subfolder of images per level.
+        config: A TOML file of options. Keywords win over it.
+        **options: Those of `compare`; see below.
+
+    Returns:
+        The counts of the levels, the split and any warnings.
+
+    Raises:
+        StairwiseError: It lists every problem that was found.
+
+    Example:
+        >>> checked = stairwise.check(sheet, features="dose", target="grade")
+        >>> checked.levels["test"].tolist()
+        [6, 6, 6, 0]
     """
-    dataset = read_checked(read_request(sheet, None, config, options), list_all=True)
-    return Checked(dataset.level_counts(), splits_frame(dataset), dataset.warnings, dataset.skipped)
+    data = read_and_warn(read_request(sheet, None, config, options), list_all=True)
+    return Checked(
+        level_counts(data.cohort, data.partitions),
+        split_table(data.cohort, data.partitions),
+        data.warnings,
+        data.skipped,
+    )
 
 
-def read_checked(request: Request, *, test: bool = True, list_all: bool = False) -> Dataset:
-    """Read the data, and log its warnings and skipped rows."""
-    dataset = read_dataset(request.sheet, request.settings, test=test)
-    cost_matrices(dataset.settings.costs, dataset.scales)
-    for warning in dataset.warnings:
+def read_and_warn(request: Request, *, list_all: bool = False) -> StudyData:
+    """Read the data, and log its warnings and its first skipped rows, or all of them."""
+    data = read_study_data(request.sheet, request.options, has_test=request.has_test)
+    for warning in data.warnings:
         log.warning("%s", warning)
-    reasons = list(dataset.skipped.values())
+    reasons = list(data.skipped.values())
     shown = reasons if list_all else reasons[:SHOWN_OF_EACH_KIND]
     for reason in shown:
         log.warning("Skipped: %s", reason)
     if len(shown) < len(reasons):
         log.warning("Skipped %d more rows, which skipped.csv lists.", len(reasons) - len(shown))
-    return dataset
+    return data

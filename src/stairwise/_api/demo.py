@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from stairwise._api.request import PathLike, read_request
 from stairwise._api.train import run_request
 from stairwise._demo.phantoms import FINDINGS, LEVELS, draw_phantoms
 from stairwise._errors import StairwiseError
 from stairwise._files import atomic
+from stairwise._options.base import PathLike
+from stairwise._study.request import read_request
 from stairwise._study.saved import Study
 from stairwise._study.workspace import PHANTOMS, Workspace
 
@@ -17,12 +18,23 @@ PATIENTS, SIZE = 600, 128
 
 
 def demo(*, out: PathLike = "runs/demo") -> Study:
-    """Draw synthetic radiographs with seven graded findings in `out`, and study them there."""
+    """Draw synthetic chest radiographs with seven graded findings, and run a study on them.
+
+    Args:
+        out: The folder to write the images and the study to.
+
+    Returns:
+        The finished study.
+
+    Example:
+        >>> stairwise.demo(out="demo").results["target"].nunique()  # Seven, and their mean.
+        8
+    """
     folder = Path(out).expanduser()
     workspace, phantoms = Workspace(folder), folder / PHANTOMS
-    studied = workspace.stored_plan()
+    earlier_study = workspace.stored_key()
     if not phantoms.exists():
-        if studied:
+        if earlier_study:
             raise StairwiseError(f"{folder} holds another study. Give --out a new folder.")
         with workspace.locked(), atomic(phantoms) as scratch:
             draw_phantoms(scratch, patients=PATIENTS, size=SIZE, seed=0)

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Unpack
 
 import pandas as pd
 
-from stairwise._api.request import PathLike, SheetLike
 from stairwise._errors import StairwiseError, require
+from stairwise._inputs.registry import prediction_options
+from stairwise._keywords import PredictKeywords
+from stairwise._options.base import PathLike
+from stairwise._options.help import documents
 from stairwise._sheets.writing import check_destination, write_sheet
+from stairwise._study.request import SheetLike
 
 if TYPE_CHECKING:
     from torch import nn
@@ -18,9 +22,18 @@ if TYPE_CHECKING:
 
 
 def load(folder: PathLike, *, backbone: nn.Module | None = None) -> Model:
-    """Open a model folder. It needs no network, and runs no code from the folder.
+    """Open a model folder. This needs no network, and runs no code from the folder.
 
-    A model that was built on your own module needs one of the same class as `backbone`.
+    Args:
+        folder: A folder that `fit` wrote, or the folder `model` inside a study.
+        backbone: For a model that was built on your own module, a module of the same class.
+
+    Returns:
+        The model.
+
+    Example:
+        >>> stairwise.load(study_folder / "model").levels
+        {'grade': ['0', '1', '2']}
     """
     from stairwise._model.folder import load_model
     from stairwise._model.model import Model
@@ -28,32 +41,68 @@ def load(folder: PathLike, *, backbone: nn.Module | None = None) -> Model:
     return Model(load_model(Path(folder).expanduser(), backbone))
 
 
+@documents(prediction_options())
 def predict(
-    model: PathLike | Model, source: SheetLike, *, out: PathLike | None = None, **options: Any
+    model: PathLike | Model,
+    source: SheetLike,
+    *,
+    out: PathLike | None = None,
+    decoder: str | None = None,
+    device: str = "auto",
+    **options: Unpack[PredictKeywords],
 ) -> pd.DataFrame:
-    """Grade with `Model.predict` and its options, and write the table to `out` if it is given."""
+    """Grade new cases with a saved model.
+
+    Args:
+        model: A model, or its folder.
+        source: A sheet, a DataFrame, an image or a folder of images.
+        out: A file to write the result to: .csv, .tsv, .xlsx or .parquet.
+        decoder: Another of the model's fitted decoders.
+        device: "cpu", "cuda", "cuda:1" or "mps". "auto" takes the best one present.
+        **options: Where the inputs are and how to read them, if not as in training.
+
+    Returns:
+        The input with its grades, as `Model.predict` gives it.
+
+    Example:
+        >>> graded = stairwise.predict(study_folder / "model", pd.DataFrame({"dose": [0.2, 2.8]}))
+        >>> graded["grade_predicted"].tolist()
+        ['0', '2']
+    """
     if out is not None:
         out = Path(out).expanduser()
-        check_destination(out)
-        for read in (source, options.get("events")):
-            if isinstance(read, str | Path) and out.resolve() == Path(read).expanduser().resolve():
-                raise StairwiseError(f"--out {out} is the input itself. Choose another file.")
-    graded = _opened(model).predict(source, **options)
+        check_destination(out, inputs=[source, options.get("events")])
+    graded = _opened(model).predict(source, decoder=decoder, device=device, **options)
     if out is not None:
         write_sheet(graded, out)
     return graded
 
 
 def export(model: PathLike | Model, *, out: PathLike, decoder: str | None = None) -> Path:
-    """Write an image or table model as one ONNX file, checked against it in ONNX Runtime."""
+    """Write an image or table model as one ONNX file, and check it in ONNX Runtime.
+
+    This needs the extra `onnx`.
+
+    Args:
+        model: A model, or its folder.
+        out: The file to write. Its name ends in .onnx.
+        decoder: Another of the model's fitted decoders.
+
+    Returns:
+        The file's path.
+
+    Example:
+        >>> stairwise.export(study_folder / "model", out="grader.onnx").name
+        'grader.onnx'
+    """
     for module in ("onnx", "onnxscript", "onnxruntime"):
         require(module, extra="onnx", purpose="Export")
     path = Path(out).expanduser()
     if path.suffix.lower() != ".onnx" or path.is_dir():
         raise StairwiseError(f"--out {out}: name a file that ends in .onnx.")
-    from stairwise._export.file import write_onnx
+    from stairwise._model.onnx_file import write_onnx
 
-    write_onnx(_opened(model)._parts, path, decoder)
+    write_onnx(_opened(model)._grader, path, decoder)
     return path
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import os
 from collections.abc import Iterator, Sequence
 from itertools import product
 from pathlib import Path
@@ -11,23 +10,25 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from stairwise._cohort.cohort import Cohort
 from stairwise._cohort.labels import read_groups, read_labels
 from stairwise._errors import Problems, StairwiseError
-from stairwise._options import ScoreOptions
+from stairwise._evaluation.assessment import assess
+from stairwise._evaluation.predictions import Predictions
+from stairwise._options.base import PathLike
+from stairwise._options.groups import ScoreOptions
 from stairwise._ordinal.metrics.agreement import shared_scale
 from stairwise._ordinal.metrics.grades import (
     MEAN,
     Draws,
-    grade_metrics,
     mean_over_targets,
-    with_level_names,
 )
 from stairwise._ordinal.metrics.resampling import FEW_GROUPS, Resamples, percentile_interval
-from stairwise._ordinal.scale import Scale
+from stairwise._ordinal.scale import MISSING, Scale
 from stairwise._sheets.sheet import Sheet, read_sheet
 from stairwise._sheets.writing import check_destination, write_sheet
 
-logger = logging.getLogger("stairwise")
+log = logging.getLogger("stairwise")
 
 EVERYONE, UNNAMED = "(all)", "(empty)"
 MOST_SUBGROUPS = 1000
@@ -35,32 +36,44 @@ Pair = tuple[str, str]
 
 
 def score(
-    sheet: str | os.PathLike[str] | pd.DataFrame,
+    sheet: PathLike | pd.DataFrame,
     *,
     truth: str | Sequence[str],
     pred: str | Sequence[str],
     levels: str | Sequence[object] | None = None,
     group: str | None = None,
     by: str | None = None,
-    out: str | os.PathLike[str] | None = None,
+    out: PathLike | None = None,
     resamples: int = 2000,
     seed: int = 0,
     worksheet: str | None = None,
     encoding: str | None = None,
 ) -> pd.DataFrame:
-    """The kappas and other metrics of `pred` against `truth`, with 95% intervals.
+    """Measure the agreement of columns of grades, with 95% intervals.
 
-    The result has the columns metric, value, low and high. The intervals resample the groups in
-    the column `group` (the patients), or else the rows. A row with an empty label is skipped.
+    Args:
+        sheet: A file or a DataFrame. A row with an empty label is skipped.
+        truth: The column of true grades, or several.
+        pred: The column of given grades, or several: as many as in `truth`, or one on either side.
+        levels: The scale, lowest first. Without it, the grades must be whole numbers.
+        group: The column of patients, which the intervals resample. Without it, they resample rows.
+        by: A column of subgroups, such as site or sex.
+        out: A file to write the result to.
+        resamples: The number of resamples behind each interval.
+        seed: The seed of the resamples.
+        worksheet: The worksheet to read, where a workbook has several.
+        encoding: The text encoding, such as cp1252, if it is not detected.
 
-    `truth` and `pred` may name several columns: equally many, or one against each of the others.
-    The result then starts with the columns truth and pred, and adds the paired differences, whose
-    pred reads "b - a". `by` names a column of subgroups, and adds the column subgroup.
+    Returns:
+        A table with the columns metric, value, low and high. For several pairs of columns it starts
+        with truth and pred, and adds the paired differences, whose pred reads "b - a". With `by`
+        it has a column subgroup.
 
-    >>> readers = pd.DataFrame({"first": [0, 1, 2, 2] * 10, "second": [0, 1, 2, 1] * 10})
-    >>> table = score(readers, truth="first", pred="second").set_index("metric")
-    >>> float(table.loc["accuracy", "value"])
-    0.75
+    Example:
+        >>> readers = pd.DataFrame({"first": [0, 1, 2, 2] * 10, "second": [0, 1, 2, 1] * 10})
+        >>> table = stairwise.score(readers, truth="first", pred="second").set_index("metric")
+        >>> float(table.loc["accuracy", "value"])
+        0.75
     """
     options = ScoreOptions.of(
         truth=truth,
@@ -68,7 +81,7 @@ def score(
         levels=levels,
         group=group,
         by=by,
-        out=out and Path(out).expanduser(),
+        out=out,
         resamples=resamples,
         seed=seed,
         worksheet=worksheet,
@@ -76,13 +89,11 @@ def score(
     )
     source = sheet if isinstance(sheet, pd.DataFrame) else Path(sheet).expanduser()
     if options.out:
-        check_destination(options.out)
-        if isinstance(source, Path) and options.out.resolve() == source.resolve():
-            raise StairwiseError(f"--out {options.out} is the sheet itself. Choose another file.")
+        check_destination(options.out, inputs=[source])
     named = [*options.truth, *options.pred, *filter(None, (options.group, options.by))]
     opened = read_sheet(source, named, options)
     for note in opened.notes:
-        logger.warning("%s", note)
+        log.warning("%s", note)
     pairs = _pairs(opened, options)
     columns = list(dict.fromkeys(column for pair in pairs for column in pair))
 
@@ -94,21 +105,24 @@ def score(
     groups = read_groups(opened, options.group, problems)
     problems.raise_any()
     for pair in pairs:
-        _account_for_rows(pair, _labelled(ranks, pair), groups, opened)
+        _report_counts(pair, _labelled(ranks, pair), groups, opened)
 
     lines = []
     for subgroup, rows in _subgroups(opened, options.by):
         drawn = Resamples.draw(groups[rows], options.resamples, options.seed)
         own = {column: values[rows] for column, values in ranks.items()}
-        for names, draws in _comparisons(pairs, own, scale, drawn):
+        for names, draws in _comparisons(pairs, own, groups[rows], scale, drawn):
             values = np.concatenate(list(draws.values()))
             figures = zip(draws, values[:, 0], *percentile_interval(values), strict=True)
             lines += [(*names, subgroup, *figure) for figure in figures]
     table = pd.DataFrame(
         lines, columns=["truth", "pred", "subgroup", "metric", "value", "low", "high"]
     )
-    _warn_of_gaps(table, options.by)
-    table = table.drop(columns=["truth", "pred"] * (len(pairs) == 1) + ["subgroup"] * (not by))
+    _warn_of_undefined(table, options.by)
+    if len(pairs) == 1:
+        table = table.drop(columns=["truth", "pred"])
+    if not by:
+        table = table.drop(columns="subgroup")
     if options.out:
         write_sheet(table, options.out)
     return table
@@ -140,20 +154,20 @@ def _labelled(ranks: dict[str, np.ndarray], columns: Sequence[str]) -> np.ndarra
     return np.all([ranks[column] >= 0 for column in columns], axis=0)
 
 
-def _account_for_rows(pair: Pair, both: np.ndarray, groups: np.ndarray, sheet: Sheet) -> None:
+def _report_counts(pair: Pair, both: np.ndarray, groups: np.ndarray, sheet: Sheet) -> None:
     names = f"{pair[0]!r} and {pair[1]!r}"
     if not both.any():
         raise StairwiseError(
             f"{sheet.name}: no row has a label in both {names}. Check the columns."
         )
     count = len(pd.unique(groups[both]))
-    logger.info("%s: %d rows in %d groups.", names, both.sum(), count)
+    log.info("%s: %d rows in %d groups.", names, both.sum(), count)
     if not both.all():
-        logger.warning(
+        log.warning(
             "%s: %d of %d rows lack a label and are skipped.", names, (~both).sum(), len(both)
         )
     if count < FEW_GROUPS:
-        logger.warning("%s: only %d groups, so the intervals are rough at best.", names, count)
+        log.warning("%s: only %d groups, so the intervals are rough at best.", names, count)
 
 
 def _subgroups(sheet: Sheet, by: str | None) -> Iterator[tuple[str, np.ndarray]]:
@@ -170,32 +184,38 @@ def _subgroups(sheet: Sheet, by: str | None) -> Iterator[tuple[str, np.ndarray]]
 
 
 def _comparisons(
-    pairs: list[Pair], ranks: dict[str, np.ndarray], scale: Scale, resamples: Resamples
+    pairs: list[Pair],
+    ranks: dict[str, np.ndarray],
+    groups: np.ndarray,
+    scale: Scale,
+    resamples: Resamples,
 ) -> Iterator[tuple[Pair, Draws]]:
-    """Each pair; their mean if they are separate findings; then their paired differences."""
+    """Yield each pair; their mean if they are separate findings; then their paired differences."""
 
-    def measure(pair: Pair, rows: np.ndarray) -> Draws:
-        truth, given = (ranks[column][rows] for column in pair)
-        return grade_metrics(truth, given[None], len(scale), resamples.of_rows(rows))
+    def measure(pair: Pair, included: np.ndarray) -> Draws:
+        truth, given = pair
+        labels = np.where(included, ranks[truth], MISSING)[:, None]
+        cohort = Cohort(np.arange(len(groups)), {"grade": scale}, labels, groups)
+        (assessment,) = assess({"grade": Predictions.of_reader(ranks[given])}, cohort, resamples)
+        return assessment.draws["grade"]
 
     each = [measure(pair, _labelled(ranks, pair)) for pair in pairs]
-    for pair, draws in zip(pairs, each, strict=True):
-        yield pair, with_level_names(draws, scale.levels)
+    yield from zip(pairs, each, strict=True)
     if len(pairs) > 1 and len(ranks) == 2 * len(pairs):
         yield (MEAN, MEAN), mean_over_targets(each)
     for index, pair in enumerate(pairs[1:], start=1):
         base = next((other for other in pairs[:index] if other[0] == pair[0]), pairs[0])
         rows = _labelled(ranks, (*pair, *base))
         later, earlier = measure(pair, rows), measure(base, rows)
-        difference = {metric: later[metric] - earlier[metric] for metric in later}
+        difference = {name: later[name] - earlier[name] for name in later if name in earlier}
         truth, pred = (a if a == b else f"{a} - {b}" for a, b in zip(pair, base, strict=True))
-        yield (truth, pred), with_level_names(difference, scale.levels)
+        yield (truth, pred), difference
 
 
-def _warn_of_gaps(table: pd.DataFrame, by: str | None) -> None:
+def _warn_of_undefined(table: pd.DataFrame, by: str | None) -> None:
     undefined = table[(table["metric"] == "kappa") & table["value"].isna()]
     for truth, pred, subgroup in undefined[["truth", "pred", "subgroup"]].to_numpy():
-        logger.warning(
+        log.warning(
             "Kappa is undefined for %r and %r%s: no row has both labels, or both give one level.",
             truth,
             pred,

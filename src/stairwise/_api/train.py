@@ -4,133 +4,141 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Unpack
 
-from stairwise._api.check import read_checked
+from stairwise._api.check import read_and_warn
 from stairwise._api.models import load
 from stairwise._api.report import write_documents
-from stairwise._api.request import PathLike, Request, SheetLike, read_request
 from stairwise._errors import StairwiseError
 from stairwise._files import PARTIAL, sweep, write_text
+from stairwise._keywords import CompareKeywords, FitKeywords
 from stairwise._options import flag
-from stairwise._ordinal.methods import Method
+from stairwise._options.base import PathLike, without_none
+from stairwise._options.help import documents
+from stairwise._ordinal.methods import Method, get_method
+from stairwise._report.card import untested_card
+from stairwise._study.options import NOT_IN_FIT, TEST_OPTIONS, study_options
+from stairwise._study.request import Request, SheetLike, read_request
 from stairwise._study.saved import CARD, Study
-from stairwise._study.workspace import Workspace, refuse_changes
+from stairwise._study.workspace import TrainingKey, Workspace
 
 if TYPE_CHECKING:
     from stairwise._model.model import Model
-    from stairwise._study.plan import Plan
 
 log = logging.getLogger("stairwise")
 
 
+@documents(study_options())
 def compare(
     sheet: SheetLike | None = None,
     *,
     out: PathLike | None = None,
     config: PathLike | None = None,
-    **options: Any,
+    **options: Unpack[CompareKeywords],
 ) -> Study:
-    """Train several methods on the same folds, score them, and keep the best model in `out`.
+    """Train several methods on the same folds, score them, and keep the best model.
 
-    `options` are the command's flags, with underscores for hyphens. Called again with the same
-    `out`, it resumes, and trains only what is new.
+    Called again with the same `out`, it resumes and trains only what is new. A change of `metric`,
+    `costs`, `coverage` or `resamples` scores the finished trainings again.
+
+    Args:
+        sheet: The label sheet: a file, a DataFrame, or a folder with a subfolder of images per level.
+        out: The folder to write the results, the report and the model to.
+        config: A TOML file of options. Keywords win over it.
+        **options: See below. `target` and one input, such as `image`, are needed.
+
+    Returns:
+        The finished study.
+
+    Example:
+        >>> study = stairwise.compare(
+        ...     sheet, features="dose", target="grade", methods="condor,coral", epochs=5, out="study"
+        ... )
+        >>> sorted(set(study.results["method"]))
+        ['condor', 'coral']
     """
     return run_request(read_request(sheet, out, config, options))
 
 
 def run_request(request: Request, *, caveats: Sequence[str] = ()) -> Study:
-    """`caveats` lead the report's warnings."""
+    """Run a study. `caveats` come first among its report's warnings."""
     workspace = Workspace(request.folder.absolute())
-    workspace.stored_plan()  # Somebody else's folder is refused before the data is read.
-    plan = _plan(request, workspace, test=True)
-    plan.dataset.warnings[:0] = caveats
+    workspace.stored_key()  # Someone else's folder is refused before the data is read.
+    data = read_and_warn(request)
+    data = replace(data, warnings=[*caveats, *data.warnings])
+    # PyTorch is loaded only now, so that a mistake in the data is reported without waiting for it.
+    from stairwise._study.plan import make_plan
     from stairwise._study.run import run_study
 
+    plan = make_plan(request, data, workspace)
     with workspace.locked():
-        run_study(plan, request.sheet if isinstance(request.sheet, Path) else None)
+        run_study(plan)
         study = Study(request.folder)
-        write_documents(study._saved, plan.dataset, gallery=request.settings.gallery)
+        write_documents(study._saved, data.cohort, gallery=request.options.selection.gallery)
     return study
 
 
+@documents(study_options(without=NOT_IN_FIT))
 def fit(
     sheet: SheetLike | None = None,
     *,
     method: str | Method | None = None,
     out: PathLike | None = None,
     config: PathLike | None = None,
-    **options: Any,
+    **options: Unpack[FitKeywords],
 ) -> Model:
-    """Train one method's folds, with no test set, and save their average in `out`.
+    """Train one method's folds with no test set, and save their average as a model.
 
-    The method is `condor` unless one is named. `options` are those of `compare`, less the
-    choice of a test set.
+    Args:
+        sheet: The label sheet: a file, a DataFrame, or a folder with a subfolder of images per level.
+        method: A name from `stairwise.methods()`. The default is "condor".
+        out: The model folder to write.
+        config: A TOML file of options. Keywords win over it.
+        **options: See below. `target` and one input, such as `image`, are needed.
+
+    Returns:
+        The saved model.
+
+    Example:
+        >>> model = stairwise.fit(sheet, features="dose", target="grade", epochs=5, out="model")
+        >>> model.method
+        'condor'
     """
-    if options.get("methods") is not None:
+    given = without_none(options)
+    if "methods" in given:
         raise StairwiseError("`fit` trains one --method. For several, use `compare`.")
-    for name in ("test", "time", "test_from"):
-        if options.get(name) is not None:
-            raise StairwiseError(f"`fit` has no test set, so no {flag(name)}. Use `compare`.")
-    request = read_request(sheet, out, config, options | {"methods": method})
-    if method is None and len(request.methods) > 1:
-        request = read_request(sheet, out, config, options | {"methods": "condor"})
+    for name in given.keys() & TEST_OPTIONS:
+        raise StairwiseError(f"`fit` has no test set, so no {flag(name)}. Use `compare`.")
+    request = read_request(sheet, out, config, {**options, "methods": method}, has_test=False)
     if len(request.methods) > 1:
-        raise StairwiseError(f"--method {method} names several methods. For that, use `compare`.")
+        if method is not None:
+            raise StairwiseError(f"--method {method} names several methods. Use `compare`.")
+        request = replace(request, methods=(get_method("condor"),))
+    return _fit(request)
+
+
+def _fit(request: Request) -> Model:
     from stairwise._model.folder import MANIFEST, trained_with
+    from stairwise._study.plan import make_plan
+    from stairwise._study.resuming import refuse_changes
+    from stairwise._study.run import run_fit, save_chosen
 
     workspace = Workspace(request.folder.absolute())
-    finished = (workspace.out / MANIFEST).exists()
-    if not finished:
-        workspace.stored_plan()
-    plan = _plan(request, workspace, test=False)
-    if finished:
-        refuse_changes(workspace.out, trained_with(workspace.out), plan.record("fit"))
+    out, is_finished = workspace.out, (workspace.out / MANIFEST).exists()
+    if not is_finished:
+        workspace.stored_key()
+    plan = make_plan(request, read_and_warn(request, list_all=True), workspace)
+    if is_finished:
+        refuse_changes(out, TrainingKey.model_validate(trained_with(out)), plan)
         log.info("This model is finished already.")
     else:
         with workspace.locked():
-            _fit(plan)
+            best, facts = run_fit(plan)
+            write_text(out / CARD, untested_card(facts, best.validation))
+            save_chosen(plan, best, out)
     # The trainings hold outputs for each patient, which a model folder must not.
-    if workspace.root.exists() and workspace.stored_plan():
-        workspace.root.rename(workspace.out / f"{PARTIAL}trainings")
-    sweep(workspace.out)
-    return load(
-        workspace.out, backbone=request.modules.get(trained_with(workspace.out)["backbone"])
-    )
-
-
-def _plan(request: Request, workspace: Workspace, *, test: bool) -> Plan:
-    # The data comes first, so that a mistake in it is named without waiting for PyTorch to load.
-    dataset = read_checked(request, test=test, list_all=not test)
-    from stairwise._study.plan import make_plan
-
-    return make_plan(workspace, dataset, request.methods, request.modules)
-
-
-def _fit(plan: Plan) -> None:
-    from stairwise._model.folder import save_model
-    from stairwise._report.card import untested_card
-    from stairwise._study.choice import recommend
-    from stairwise._study.collect import assemble
-    from stairwise._study.run import resume, train
-
-    plan = resume(plan, "fit")
-    runs, _, _, notes = train(plan)
-    dataset, out = plan.dataset, plan.workspace.out
-    choice = recommend(runs, dataset, 0)
-    log.info("Validation %s: %.3f (optimistic).", plan.settings.metric, choice.validation)
-    card = untested_card(
-        plan.settings,
-        dataset.level_counts(),
-        backbone=choice.backbone,
-        method=choice.method.spec,
-        decoder=choice.decoder,
-        validation=choice.validation,
-        folds=len(dataset.partitions[0].folds),
-        about=plan.final_backbone(choice.backbone).config["about"],
-        warnings=[*dataset.warnings, *notes],
-    )
-    write_text(out / CARD, card)
-    record = plan.record("fit") | {"backbone": choice.backbone}
-    save_model(assemble(plan, choice), out, trained_with=record)
+    if workspace.trainings.exists() and workspace.stored_key():
+        workspace.trainings.rename(out / f"{PARTIAL}trainings")
+    sweep(out)
+    return load(out, backbone=request.modules.get(trained_with(out)["backbone"]))

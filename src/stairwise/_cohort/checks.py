@@ -1,4 +1,4 @@
-"""Leaks, which stop a study, and doubts, which go into its report and so quote no patient."""
+"""Check a cohort and its split. Warnings go into the report, so they name no patient."""
 
 from __future__ import annotations
 
@@ -15,22 +15,22 @@ from stairwise._spelling import fold, quote
 _SUMMARIES = frozenset(("total", "totals", "grand total", "sum", "mean", "average"))
 
 
-def first_alike(likeness: np.ndarray) -> np.ndarray:
-    """For each row, the first that has the same likeness; itself if its likeness is -1."""
-    _, first, codes = np.unique(likeness, return_index=True, return_inverse=True)
-    return np.where(likeness < 0, np.arange(len(likeness)), first[codes])
+def first_occurrences(identities: np.ndarray) -> np.ndarray:
+    """For each row, find the first with the same identity. A row of identity -1 is its own."""
+    _, first, codes = np.unique(identities, return_index=True, return_inverse=True)
+    return np.where(identities < 0, np.arange(len(identities)), first[codes])
 
 
-def find_shared_images(
-    sheet: Sheet, first: np.ndarray, groups: np.ndarray, problems: Problems
+def find_copies_across_groups(
+    sheet: Sheet, first: np.ndarray, groups: np.ndarray, problems: Problems, noun: str
 ) -> None:
-    """Note each image that is listed before under another group."""
+    """Note each input that an earlier row lists under another group."""
     differ = (groups != groups[first]) & (groups != "") & (groups[first] != "")
     for row in np.flatnonzero(differ).tolist():
         problems.add(
-            "Identical images are listed under different groups, which would leak into the test. "
-            "Correct the ids or remove the copies:",
-            f"{sheet.where(row)} ({quote(groups[row])}) has the same image as "
+            f"Identical {noun}s are listed under different groups, which would leak into the "
+            "test. Correct the ids or remove the copies:",
+            f"{sheet.where(row)} ({quote(groups[row])}) has the same {noun} as "
             f"{sheet.where(first[row])} ({quote(groups[first[row]])})",
             row=row,
         )
@@ -39,10 +39,10 @@ def find_shared_images(
 def find_shared_groups(
     sheet: Sheet, groups: np.ndarray, sides: np.ndarray, problems: Problems, *, named: bool
 ) -> None:
-    """Note the rows that put a group on a second side. Its test rows, else val rows, may stay."""
+    """Note the rows that put a group on a second side. Test rows are kept first, then val rows."""
     order = np.select([sides == "test", sides == "val", sides == "train"], [3, 2, 1], 0)
     kept = pd.Series(order).groupby(pd.factorize(groups)[0]).transform("idxmax").to_numpy()
-    what = "a group" if named else "identical images"
+    what = "a group" if named else "identical inputs"
     for row in np.flatnonzero((order < order[kept]) & (order > 0) & (groups != "")).tolist():
         problems.add(
             f"The split puts {what} on two sides, which is a leak. Move the rows to one side:",
@@ -86,16 +86,18 @@ def label_warnings(
     groups: np.ndarray,
     partitions: tuple[Partition, ...],
 ) -> list[str]:
-    """Look at every fold of every target, for missing labels and for levels too rare to learn."""
-    found = []
+    """Warn of missing labels, and of levels that are absent from a fold or from the test set."""
+    warnings = []
     if unlabelled := int((ranks == MISSING).all(axis=1).sum()):
-        found.append(f"Rows with no label at all, which add to no loss or score: {unlabelled:,}.")
+        warnings.append(
+            f"Rows with no label at all, which add to no loss or score: {unlabelled:,}."
+        )
     folds = [each for partition in partitions for each in partition.folds]
     tested = np.concatenate([p.test for p in partitions if p.outer != REFIT])
     codes = pd.factorize(groups)[0]
     for (target, scale), own in zip(scales.items(), ranks.T, strict=True):
-        holders = [len(np.unique(codes[own == rank])) for rank in range(len(scale))]
-        used = {rank for rank, count in enumerate(holders) if count}
+        group_counts = [len(np.unique(codes[own == rank])) for rank in range(len(scale))]
+        used = {rank for rank, count in enumerate(group_counts) if count}
         unseen = {
             "no row has": set(range(len(scale))) - used,
             "some folds have no training row of": _absent(used, [own[f.train] for f in folds]),
@@ -103,22 +105,22 @@ def label_warnings(
             "the test set has no row of": _absent(used, [own[tested]] if len(tested) else []),
         }
         parts = [
-            f"{words} {_levels(scale, sorted(absent), holders)}"
+            f"{words} {_levels(scale, sorted(absent), group_counts)}"
             for words, absent in unseen.items()
             if absent
         ]
         if parts:
-            found.append(
+            warnings.append(
                 f"Rare levels of {target!r}: {'; '.join(parts)}. Their scores say little; "
                 "consider merging such a level with its neighbour."
             )
     if 0 < (count := len(np.unique(codes[tested]))) < FEW_GROUPS:
         advice = " --test all tests on every group." if len(partitions) == 1 else ""
-        found.append(
+        warnings.append(
             f"Groups in the test set: only {count}, so scores are uncertain and "
             f"their intervals tend to be too narrow.{advice}"
         )
-    return found
+    return warnings
 
 
 def find_unlearnable(
@@ -148,10 +150,10 @@ def _absent(used: set[int], samples: list[np.ndarray]) -> set[int]:
     return {rank for sample in samples for rank in used.difference(np.unique(sample).tolist())}
 
 
-def _levels(scale: Scale, ranks: list[int], holders: list[int]) -> str:
-    names = [
-        repr(scale.levels[rank])
-        + (f" ({holders[rank]:,} group{'s' * (holders[rank] > 1)})" if holders[rank] else "")
-        for rank in ranks[:8]
-    ]
+def _levels(scale: Scale, ranks: list[int], group_counts: list[int]) -> str:
+    names = []
+    for rank in ranks[:8]:
+        count = group_counts[rank]
+        groups = "1 group" if count == 1 else f"{count:,} groups"
+        names.append(f"{scale.levels[rank]!r} ({groups})" if count else repr(scale.levels[rank]))
     return ", ".join(names) + (f" and {len(ranks) - 8} more" if len(ranks) > 8 else "")

@@ -18,7 +18,7 @@ _SPLIT_NAMES = {
     **dict.fromkeys(("val", "dev", "valid", "validation"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
-_FEW = 3
+_MISTAKES_SHOWN = 3
 
 
 def read_labels(
@@ -27,7 +27,7 @@ def read_labels(
     levels: Sequence[str] | Mapping[str, Sequence[str]] | None,
     problems: Problems,
 ) -> tuple[dict[str, Scale], np.ndarray]:
-    """Each target's scale, by its real column name, and the ranks, shaped (rows, targets)."""
+    """Read each target's scale, by the sheet's own column name, and the ranks, shaped (rows, targets)."""
     columns = [sheet.column(target) for target in targets]
     if len(set(columns)) < len(columns):
         raise StairwiseError(f"The targets {', '.join(targets)} name one column twice.")
@@ -58,20 +58,20 @@ def _infer(sheet: Sheet, column: str, problems: Problems) -> Scale | None:
     except StairwiseError as error:
         heading = "The scale is not clear:"
         problems.add(heading, f"{sheet.name}, column {column!r}: {error}")
-        for position in _suspects(texts, np.bincount(codes)):
+        for position in _likely_mistakes(texts, np.bincount(codes)):
             place = sheet.where(int(np.argmax(codes == position)), column)
             problems.add(heading, f"See {place}: {quote(texts[position])}")
         return None
 
 
-def _suspects(texts: list[str], counts: np.ndarray) -> list[int]:
-    """The few values that keep a column of whole numbers from being a scale."""
+def _likely_mistakes(texts: list[str], counts: np.ndarray) -> list[int]:
+    """Find the few values that keep a column of whole numbers from being a scale."""
     numbers = {i: whole_number(t) for i, t in enumerate(texts) if fold(t) not in NO_LABEL}
     whole = {position: number for position, number in numbers.items() if number is not None}
     if len(whole) < 2:
         return []
     if len(whole) < len(numbers):
-        return [position for position in numbers if position not in whole][:_FEW]
+        return [position for position in numbers if position not in whole][:_MISTAKES_SHOWN]
     usual = whole[max(whole, key=lambda position: counts[position])]
     return [max(whole, key=lambda position: abs(whole[position] - usual))]
 
@@ -79,17 +79,17 @@ def _suspects(texts: list[str], counts: np.ndarray) -> list[int]:
 def _read_ranks(sheet: Sheet, column: str, scale: Scale, problems: Problems) -> np.ndarray:
     codes, distinct = pd.factorize(sheet.cells(column))
     texts = distinct.tolist()
-    found = [scale.rank(text) for text in texts]
-    strange = np.array([rank is None for rank in found])[codes]
+    ranks = [scale.rank(text) for text in texts]
+    invalid = np.array([rank is None for rank in ranks])[codes]
     if sheet.is_listing:
-        strange |= (sheet.cells(column) == "").to_numpy()
-    for row in np.flatnonzero(strange).tolist():
+        invalid |= (sheet.cells(column) == "").to_numpy()
+    for row in np.flatnonzero(invalid).tolist():
         problems.add(
             f"Labels are not on the scale {scale}. Correct them, or change --levels:",
             f"{sheet.where(row, column)}: {quote(texts[codes[row]])}",
             row=row,
         )
-    return np.array([MISSING if rank is None else rank for rank in found], dtype=np.int64)[codes]
+    return np.array([MISSING if rank is None else rank for rank in ranks], dtype=np.int64)[codes]
 
 
 def read_groups(sheet: Sheet, column: str | None, problems: Problems) -> np.ndarray:

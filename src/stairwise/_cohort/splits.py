@@ -1,19 +1,15 @@
-"""Who is trained on, who validates and who is tested. No group is ever on two sides."""
+"""Divide cases into training, validation and test sets. No group is ever on two sides."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from stairwise._errors import StairwiseError
-
-if TYPE_CHECKING:
-    from stairwise._cohort.cohort import Dataset
-    from stairwise._options import Settings
+from stairwise._options import SplitOptions
 
 REFIT = -1
 """The `outer` of the partition that, under --test all, fits the saved model on every row."""
@@ -21,7 +17,7 @@ REFIT = -1
 
 @dataclass(frozen=True, eq=False)
 class Fold:
-    """The positions of the rows that one training learns from, and of those that judge it."""
+    """The positions of the rows that one training learns from, and of those that validate it."""
 
     train: np.ndarray
     val: np.ndarray
@@ -36,6 +32,10 @@ class Partition:
     folds: tuple[Fold, ...]
     test: np.ndarray
 
+    def member_folds(self, repeats: int) -> list[Fold]:
+        """List the fold of each of a method's trainings: `repeats` of the first, and so on."""
+        return [fold for fold in self.folds for _ in range(repeats)]
+
 
 def make_folds(
     ranks: np.ndarray, groups: np.ndarray | None, folds: int, seed: int
@@ -49,16 +49,17 @@ def make_folds(
 def make_partitions(
     ranks: np.ndarray,
     groups: np.ndarray,
-    settings: Settings,
+    options: SplitOptions,
+    seed: int,
     *,
     sides: np.ndarray | None = None,
     test: bool = True,
 ) -> tuple[Partition, ...]:
-    """Every partition of a study. `sides` holds "train", "val" or "test" where rows have one."""
+    """Make a study's partitions. `sides` holds "train", "val" or "test" where rows have one."""
     rows, nothing = np.arange(len(ranks)), np.zeros(0, dtype=np.int64)
 
     def partition(outer: int, fitting: np.ndarray, tested: np.ndarray) -> Partition:
-        folds = _cut_folds(fitting, ranks, groups, settings.folds, settings.seed)
+        folds = _cut_folds(fitting, ranks, groups, options.folds, seed)
         return Partition(outer, fitting, folds, tested)
 
     if sides is not None:
@@ -74,7 +75,7 @@ def make_partitions(
         return (partition(0, train, tested),)
     if not test:
         return (partition(0, rows, nothing),)
-    if settings.test == "all":
+    if options.test == "all":
         refit = partition(REFIT, rows, nothing)
         outers = (partition(i, fold.train, fold.val) for i, fold in enumerate(refit.folds))
         return (*outers, refit)
@@ -82,15 +83,15 @@ def make_partitions(
         raise StairwiseError(
             f"Groups with a label: {count}. A test set and two folds need three. Check --group."
         )
-    shares = (1 - settings.test, settings.test)
-    is_test = _deal(ranks, groups, shares, np.random.default_rng([settings.seed, 1])) == 1
+    shares = (1 - options.test, options.test)
+    is_test = _assign_parts(ranks, groups, shares, np.random.default_rng([seed, 1])) == 1
     return (partition(0, rows[~is_test], rows[is_test]),)
 
 
 def split_by_time(
     times: np.ndarray, groups: np.ndarray, *, share: float, start: float | None
 ) -> np.ndarray:
-    """Each row's side when the groups first seen from `start` on, or the latest share, are tested.
+    """Mark as test the groups that are first seen from `start` on, or else the latest `share`.
 
     An earlier group's rows from the test's start on get "": training on them would look ahead,
     and testing on them would test a known patient.
@@ -110,22 +111,6 @@ def split_by_time(
     return np.where(is_test, "test", np.where(times < start, "train", ""))
 
 
-def splits_frame(dataset: Dataset) -> pd.DataFrame:
-    """splits.csv: a line per row and partition, with the fold in which the row is validated."""
-    frames = []
-    for partition in dataset.partitions:
-        if partition.outer == REFIT:
-            continue
-        side = np.full(len(dataset.rows), "", dtype=object)
-        fold = np.full(len(dataset.rows), np.nan)
-        for number, each in enumerate(partition.folds):
-            side[each.val], fold[each.val] = "val", number
-        side[partition.fitting], side[partition.test] = "train", "test"
-        columns = {"row": dataset.rows, "group": dataset.groups, "split": side, "fold": fold}
-        frames.append(pd.DataFrame(columns).assign(outer=partition.outer)[side != ""])
-    return pd.concat(frames, ignore_index=True).astype({"fold": "Int64"})
-
-
 def _labelled_groups(ranks: np.ndarray, groups: np.ndarray) -> int:
     return len(pd.unique(groups[(ranks >= 0).any(axis=1)]))
 
@@ -140,16 +125,18 @@ def _cut_folds(
             f"{folds} folds need {folds} groups with a label outside the test set, "
             f"but there are {count}. {remedy}"
         )
-    parts = _deal(ranks[rows], groups[rows], [1 / folds] * folds, np.random.default_rng(seed))
+    parts = _assign_parts(
+        ranks[rows], groups[rows], [1 / folds] * folds, np.random.default_rng(seed)
+    )
     return tuple(Fold(rows[parts != part], rows[parts == part]) for part in range(folds))
 
 
-def _deal(
+def _assign_parts(
     ranks: np.ndarray, groups: np.ndarray, shares: Sequence[float], rng: np.random.Generator
 ) -> np.ndarray:
-    """Each row's part, so that every part has its share of the groups and of each level.
+    """Assign each row to a part, so that every part has its share of the groups and of each level.
 
-    Groups are dealt one by one, those that hold most of some level first. Each goes where it adds
+    Groups are assigned one by one, starting with those that hold most of a level. Each goes where it adds
     least to the chi-squared distance from the wanted counts. scikit-learn's StratifiedGroupKFold
     knows one target and equal shares only.
     """
@@ -166,18 +153,18 @@ def _deal(
     portion = held / np.bincount(strata, held)[strata]
 
     # The jitter lets the seed vary the split even where no two groups are alike.
-    urgency = np.maximum.reduceat(portion * (strata > 0), starts[:-1]) * rng.uniform(1, 2, count)
-    labelled = int(np.count_nonzero(urgency))
+    priority = np.maximum.reduceat(portion * (strata > 0), starts[:-1]) * rng.uniform(1, 2, count)
+    labelled = int(np.count_nonzero(priority))
     # Large groups are few, so the count of groups must weigh as much as all targets together.
     weight = portion * np.where(strata == 0, ranks.shape[1] * len(ranks) / count, 1)
     scale = 1 / np.asarray(shares)
     load = np.zeros((strata_count, len(shares)))
     parts = np.empty(count, dtype=np.int64)
     empty = set(range(len(shares)))
-    for dealt, group in enumerate(np.argsort(-urgency, kind="stable").tolist()):
+    for assigned, group in enumerate(np.argsort(-priority, kind="stable").tolist()):
         own = slice(starts[group], starts[group + 1])
         cost = (weight[own] @ (load[strata[own]] + held[own, None] / 2)) * scale
-        part = min(empty) if empty and len(empty) >= labelled - dealt else int(cost.argmin())
+        part = min(empty) if empty and len(empty) >= labelled - assigned else int(cost.argmin())
         load[strata[own], part] += held[own]
         parts[group] = part
         empty.discard(part)

@@ -10,13 +10,13 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
 from stairwise._errors import SHOWN_OF_EACH_KIND, StairwiseError
-from stairwise._inputs.table.values import Column, TableInputs, category_names
+from stairwise._inputs.table.values import Feature, TableValues, category_names
 from stairwise._ordinal.scale import Scale
 from stairwise._spelling import quote, spell
 
 
-def read_x(estimator: Any, x: Any, *, reset: bool) -> TableInputs:
-    """A DataFrame's columns by their dtypes, or an array's as numbers. Each row is a group."""
+def read_x(estimator: Any, x: Any, *, reset: bool) -> TableValues:
+    """Read a DataFrame's columns by their dtypes, or an array's as numbers. Each row is a group."""
     if isinstance(x, pd.DataFrame) and x.size:
         validate_data(estimator, x, reset=reset, skip_check_array=True)
         frame = x.infer_objects()
@@ -25,36 +25,38 @@ def read_x(estimator: Any, x: Any, *, reset: bool) -> TableInputs:
             estimator, x, reset=reset, dtype=np.float64, ensure_all_finite="allow-nan"
         )
         frame = pd.DataFrame(array)
-    names = getattr(estimator, "feature_names_in_", [f"x{at}" for at in range(frame.shape[1])])
-    categories = set() if reset else {c["name"] for c in estimator._backbone.config["categories"]}
+    names = getattr(
+        estimator, "feature_names_in_", [f"x{position}" for position in range(frame.shape[1])]
+    )
+    categories = set() if reset else {column["name"] for column in estimator._encoder.categories}
     columns = {
         str(name): _column(str(name), values, was_category=name in categories)
         for name, (_, values) in zip(names, frame.items(), strict=True)
     }
-    return TableInputs(columns, np.arange(len(frame)))
+    return TableValues(columns, np.arange(len(frame)))
 
 
-def _column(name: str, values: pd.Series, *, was_category: bool) -> Column:
+def _column(name: str, values: pd.Series, *, was_category: bool) -> Feature:
     if values.dtype.kind in "mMc":
         raise StairwiseError(f"X, column {name!r}: convert {values.dtype} to real numbers first.")
     if values.dtype.kind in "biuf" and not was_category:
         numbers = values.to_numpy(float, na_value=np.nan)
         check_array(numbers[:, None], ensure_all_finite="allow-nan", input_name="X")
-        return Column.of_numbers(numbers)
+        return Feature.of_numbers(numbers)
     codes, distinct = pd.factorize(values)
     spelled = pd.Series([*map(spell, distinct), ""], dtype=str)
     names = category_names(spelled)[codes]
     numbers = pd.to_numeric(values.astype(object), errors="coerce").to_numpy(float, na_value=np.nan)
     words = np.flatnonzero(~np.isfinite(numbers) & (names != ""))[:SHOWN_OF_EACH_KIND]
     places = {
-        at: f"X, row {values.index[at]}, column {name!r}: {quote(names[at])}"
-        for at in words.tolist()
+        position: f"X, row {values.index[position]}, column {name!r}: {quote(names[position])}"
+        for position in words.tolist()
     }
-    return Column(False, numbers, names, places)
+    return Feature(False, numbers, names, places)
 
 
 def read_y(y: Any, levels: Any) -> tuple[np.ndarray, np.ndarray]:
-    """The labels of the scale, lowest first, and each row's rank."""
+    """Return the labels of the scale, lowest first, and each row's rank."""
     if y is None:
         raise StairwiseError("OrdinalClassifier requires y to be passed, but the target y is None.")
     dtype = y.dtypes.iloc[0] if isinstance(y, pd.DataFrame) else getattr(y, "dtype", None)
@@ -80,7 +82,7 @@ def read_y(y: Any, levels: Any) -> tuple[np.ndarray, np.ndarray]:
             # Predictions must compare equal to y, so 1 and "1" cannot be mixed.
             ordered = ordered.astype(str if isinstance(labels[0], str) else labels.dtype)
     if len(np.unique(ranks)) < 2:
-        raise StairwiseError("y holds one class at most. Training needs two or more.")
+        raise StairwiseError("y holds one class position most. Training needs two or more.")
     return ordered, ranks.astype(np.int64)
 
 

@@ -15,17 +15,15 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, c
 from stairwise._cohort.splits import make_folds
 from stairwise._errors import StairwiseError, TrainingError, unknown
 from stairwise._estimator.arrays import read_x, read_y
-from stairwise._inputs.encoder import NeckShape
-from stairwise._inputs.table.encoder import TableBackbone
+from stairwise._inputs.table.input import TableInput
+from stairwise._inputs.table.values import TableValues
 from stairwise._learners.head_loop import ROWS_AT_ONCE, train_heads
 from stairwise._networks.passes import choose_device
-from stairwise._options import Settings
+from stairwise._options import SelectionOptions, SplitOptions, TrainingOptions
+from stairwise._options.recipe import NeckShape
 from stairwise._ordinal.decision import Decision
 from stairwise._ordinal.decoders import decoder_names
 from stairwise._ordinal.methods import Layout, Method, get_method
-
-RECIPE_OPTIONS = ("epochs", "batch_size", "lr", "weight_decay", "patience")
-OTHER_OPTIONS = ("folds", "metric", "costs", "coverage")
 
 
 class OrdinalClassifier(ClassifierMixin, BaseEstimator):
@@ -108,10 +106,21 @@ class OrdinalClassifier(ClassifierMixin, BaseEstimator):
         return tags
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """Train. Rows with equal `groups`, such as one patient's, stay in one fold."""
-        settings = Settings.of(
-            **{name: getattr(self, name) for name in RECIPE_OPTIONS + OTHER_OPTIONS}
-        )
+        """Train the networks, and fit their calibration and decoders.
+
+        Parameters
+        ----------
+        X : an array or a DataFrame, with a row per case.
+        y : each case's label.
+        groups : each case's patient, if any has several. A patient stays in one fold.
+
+        Returns
+        -------
+        The fitted classifier.
+        """
+        parameters = self.get_params()
+        training, selection = TrainingOptions.pick(parameters), SelectionOptions.pick(parameters)
+        most_folds = SplitOptions.pick(parameters).folds
         method = get_method(self.method)
         decoders = decoder_names(method, costs=self.costs is not None)
         if self.decoder not in decoders:
@@ -124,11 +133,11 @@ class OrdinalClassifier(ClassifierMixin, BaseEstimator):
         check_consistent_length(next(iter(inputs.columns.values())).numbers, ranks, inputs.groups)
 
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-        count = min(settings.folds, max(len(np.unique(inputs.groups)), 2))
+        count = min(most_folds, max(len(np.unique(inputs.groups)), 2))
         folds = make_folds(ranks, inputs.groups, count, seed)
-        backbone = TableBackbone.start("mlp", settings, inputs)
-        features = backbone(*backbone.encoder.read(inputs)[:2])
-        given = settings.model_dump(include=set(RECIPE_OPTIONS), exclude_none=True)
+        backbone = TableInput().backbone("mlp", inputs, "frozen")
+        self._encoder = backbone.encoder
+        features = self._features(inputs, torch.float32)
         with torch.enable_grad():
             (trained,) = train_heads(
                 features.to(choose_device(self.device)),
@@ -136,14 +145,15 @@ class OrdinalClassifier(ClassifierMixin, BaseEstimator):
                 folds,
                 [Layout(method, (len(levels),))],
                 neck=self._neck(backbone.neck),
-                recipe=replace(backbone.recipe, **given),
+                recipe=backbone.recipe.overridden(training, "mlp"),
                 seed=seed,
             )
         if trained.failure:
             raise TrainingError(f"The training failed: {trained.failure}")
 
         # In float64 a row's result does not depend on the rows that share its batch.
-        self._backbone, self._heads = backbone.double(), trained.heads.cpu().double()
+        self._encoder.double()
+        self._heads = trained.heads.cpu().double()
         outputs = self._outputs(features.double())
         held_out = np.empty(outputs.shape[1:])
         for fold, own in zip(folds, outputs, strict=True):
@@ -153,9 +163,9 @@ class OrdinalClassifier(ClassifierMixin, BaseEstimator):
             len(levels),
             held_out,
             ranks,
-            metric=settings.metric,
-            coverage=settings.coverage,
-            costs=settings.costs,
+            metric=selection.metric,
+            coverage=selection.coverage,
+            costs=selection.costs,
             groups=inputs.groups,
         )
         self.n_iter_ = np.array([len(curve) for curve in trained.curves])
@@ -163,17 +173,44 @@ class OrdinalClassifier(ClassifierMixin, BaseEstimator):
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        """The level of each row. `decoder` may be changed after fitting."""
+        """Grade cases. `decoder` may be changed after fitting.
+
+        Parameters
+        ----------
+        X : an array or a DataFrame, with the columns that `fit` was given.
+
+        Returns
+        -------
+        Each case's level.
+        """
         outputs = self._read(X)
         return self.levels_[self._decision.decode(outputs, self.decoder)]
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Calibrated probabilities, with one column per entry of `classes_`."""
+        """Compute calibrated probabilities.
+
+        Parameters
+        ----------
+        X : an array or a DataFrame, with the columns that `fit` was given.
+
+        Returns
+        -------
+        An array with a row per case and a column per entry of `classes_`.
+        """
         outputs = self._read(X)
         return self._decision.probabilities(outputs)[:, np.argsort(self.levels_)]
 
     def predict_interval(self, X: Any) -> np.ndarray:
-        """The lowest and highest plausible level of each row, shaped (rows, 2)."""
+        """Compute the range of levels that holds the truth with probability `coverage`.
+
+        Parameters
+        ----------
+        X : an array or a DataFrame, with the columns that `fit` was given.
+
+        Returns
+        -------
+        Each case's lowest and highest plausible level, shaped (cases, 2).
+        """
         outputs = self._read(X)
         predicted = self._decision.decode(outputs, self.decoder)
         bounds = self._decision.interval(self._decision.probabilities(outputs), predicted)
@@ -181,8 +218,11 @@ class OrdinalClassifier(ClassifierMixin, BaseEstimator):
 
     def _read(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "classes_")
-        numbers, categories, _ = self._backbone.encoder.read(read_x(self, X, reset=False))
-        return self._outputs(self._backbone(numbers.double(), categories))
+        return self._outputs(self._features(read_x(self, X, reset=False), torch.float64))
+
+    def _features(self, table: TableValues, dtype: torch.dtype) -> torch.Tensor:
+        numbers, categories = self._encoder.prepare(table, None).take(np.arange(len(table)))
+        return self._encoder(numbers.to(dtype), categories)
 
     @torch.no_grad()
     def _outputs(self, features: torch.Tensor) -> np.ndarray:

@@ -1,27 +1,184 @@
-"""What a reader makes of a sheet's rows, whatever their kind."""
+"""The interface of a kind of input. Nothing here imports PyTorch, so that sheets are checked fast."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import Self
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from stairwise._errors import Problems, StairwiseError
+from stairwise._options import Mode, Options, SheetOptions
+from stairwise._options.recipe import NeckShape, Recipe
+from stairwise._sheets.sheet import Sheet
 
-class Inputs(ABC):
-    """One input per row. Small enough to send to a worker: large data stays in files."""
+if TYPE_CHECKING:
+    from torch import nn
+
+    from stairwise._inputs.encoder import Encoder
+
+
+class Preview(NamedTuple):
+    """What a gallery shows of one case."""
+
+    name: str
+    png: bytes
+
+
+class Values(ABC):
+    """One input per case. They are sent to cluster workers, so large data stays in files."""
 
     @abstractmethod
     def __len__(self) -> int: ...
 
     @abstractmethod
     def select(self, rows: np.ndarray) -> Self:
-        """The inputs at these positions."""
+        """Return the values at these positions."""
 
     @abstractmethod
     def digest(self) -> str:
-        """A hash of the content, by which a resumed study notices changed data."""
+        """Hash the content, so that a resumed study notices changed data."""
+
+    def identities(self) -> np.ndarray | None:
+        """Return codes that are equal for copies of one case, and -1 for a faulty row.
+
+        The default is None, for inputs that different cases may share by chance.
+        """
+        return None
 
     def warnings(self, targets: dict[str, np.ndarray]) -> list[str]:
-        """Doubts about these inputs, given each target's ranks. They quote no patient's data."""
+        """List doubts about the values, given each target's ranks. They quote no patient's data."""
         return []
+
+    def preview(self, position: int) -> Preview | None:
+        return None
+
+
+class _NoValues(Values):
+    def __len__(self) -> int:
+        return 0
+
+    def select(self, rows: np.ndarray) -> Self:
+        return self
+
+    def digest(self) -> str:
+        return ""
+
+
+NO_VALUES: Values = _NoValues()
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A sheet that is being read. Readers note faulty rows in `problems`, and carry on."""
+
+    sheet: Sheet
+    options: SheetOptions = field(default_factory=SheetOptions)
+    problems: Problems = field(default_factory=Problems)
+    cache: Path | None = None
+
+
+@dataclass(frozen=True)
+class Backbone:
+    """An encoder before training, with a sentence about it and its default way of training."""
+
+    encoder: Encoder
+    about: str
+    recipe: Recipe
+    neck: NeckShape = field(default_factory=NeckShape)
+
+
+class Input(Options, ABC):
+    """A kind of input. Its fields are its options; its methods read, encode and describe it.
+
+    Attributes:
+        kind: The name under which models and studies store it.
+        selector: The option whose presence selects this kind.
+        noun: What a report calls one case.
+        default_backbone: The backbone to use if none is named.
+        modes: The modes that it can be trained in, the default first.
+        pretrained: Whether its encoder starts from given weights. If not, it is fitted to the
+            training rows of each outer fold.
+        column_options: The options that name columns of the sheet.
+        path_options: The options that say where files are. A model does not store them.
+        fixed_options: The options that a model stores, and that `predict` cannot change.
+        encoder_options: The options that affect training without changing the values read.
+    """
+
+    kind: ClassVar[str]
+    selector: ClassVar[str]
+    noun: ClassVar[str] = "row"
+    default_backbone: ClassVar[str]
+    modes: ClassVar[tuple[Mode, ...]] = ("frozen",)
+    pretrained: ClassVar[bool] = False
+    column_options: ClassVar[tuple[str, ...]] = ()
+    path_options: ClassVar[tuple[str, ...]] = ()
+    fixed_options: ClassVar[tuple[str, ...]] = ()
+    encoder_options: ClassVar[tuple[str, ...]] = ()
+
+    @classmethod
+    def choose_mode(cls, asked: Mode | None) -> Mode:
+        return asked if asked in cls.modes else cls.modes[0]
+
+    @classmethod
+    def applicable_options(cls, mode: Mode) -> set[str]:
+        return set(cls.model_fields)
+
+    @classmethod
+    def implied_options(cls, source: Path) -> dict[str, Any]:
+        """Return the options that follow from the source alone, as from a folder of images."""
+        return {}
+
+    @property
+    def group_column(self) -> str | None:
+        """The column that groups the rows when --group is not given."""
+        return None
+
+    def columns(self) -> dict[str, str]:
+        """Map each column that is read to the option that names it."""
+        columns = {}
+        for option in self.column_options:
+            value = getattr(self, option) or ()
+            columns |= dict.fromkeys([value] if isinstance(value, str) else value, option)
+        return columns
+
+    def in_sheet(self, sheet: Sheet, taken: Collection[str]) -> Self:
+        """Return a copy that spells columns as the sheet does. `taken` columns have other roles."""
+        named = {option: getattr(self, option) for option in self.column_options}
+        single = {option: name for option, name in named.items() if isinstance(name, str) and name}
+        return self.replace(**{option: sheet.column(name) for option, name in single.items()})
+
+    @abstractmethod
+    def read(self, reading: Reading, groups: np.ndarray, mode: Mode) -> Values:
+        """Read one value per row of the sheet, for training. `groups` holds each row's group."""
+
+    def read_new(self, reading: Reading, encoder: Encoder) -> Values:
+        """Read one value per row of the sheet, in the form that a trained encoder expects."""
+        return self.read(reading, np.arange(len(reading.sheet)), self.modes[0])
+
+    def fitted_to(self, training: Values) -> Self:
+        """Return a copy with the options filled in whose defaults depend on the training rows."""
+        return self
+
+    @abstractmethod
+    def backbone(self, name: str, training: Values, mode: Mode) -> Backbone:
+        """Load the named pretrained weights, or fit the preprocessing to the training rows."""
+
+    def own_backbone(self, module: nn.Module, training: Values, mode: Mode) -> Backbone:
+        """Wrap the user's own module as a backbone."""
+        raise StairwiseError(
+            "Your own module can be the backbone for images only. For other input, put "
+            "stairwise.torch.OrdinalHead on it, or pass its features as a table."
+        )
+
+    @classmethod
+    @abstractmethod
+    def restore(cls, config: dict[str, Any], module: nn.Module | None) -> Encoder:
+        """Rebuild an encoder from its `config`, using no network, file or stored code."""
+
+    def describe(self, mode: Mode) -> str:
+        """Say how the inputs were used, for the methods section of a paper."""
+        return ""

@@ -1,31 +1,33 @@
-"""What the training loops and the model need of a backbone, whatever it reads."""
+"""The interface of an encoder: the PyTorch module that turns one kind of input into features."""
 
 from __future__ import annotations
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from stairwise._inputs.base import Inputs
-from stairwise._options import Settings
+from stairwise._errors import StairwiseError
+from stairwise._inputs.base import Values
 
 Batch = tuple[Tensor, ...]
 
 
 @dataclass(frozen=True)
 class Source:
-    """Inputs made ready for one backbone.
+    """Values that have been prepared for one encoder.
 
-    `take` turns row positions into CPU tensors, rows first, and may be called from a thread.
-    `keys` are content hashes, one per row, where embeddings are worth caching.
-    `order` lists all rows so that neighbours make cheap batches: texts of like length.
+    Attributes:
+        rows: The number of cases.
+        take: Turns positions into CPU tensors, rows first. It may be called from any thread.
+        keys: A hash of each case's content, if the features are worth caching.
+        notes: Warnings about the preparation, such as how many texts were truncated.
+        order: All positions, sorted so that neighbours make cheap batches.
     """
 
     rows: int
@@ -35,72 +37,32 @@ class Source:
     order: np.ndarray | None = None
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """How to train, where the user's settings are silent. All methods get the same one."""
+class Encoder(nn.Module, ABC):
+    """Preprocessing and a network. Calling it on a `Batch` gives features shaped (rows, width).
 
-    epochs: int
-    batch_size: int
-    lr: float
-    weight_decay: float
-    optimizer: Literal["adamw", "adam", "sgd"] = "adamw"
-    schedule: Literal["cosine", "constant"] = "constant"
-    patience: int | None = None
-
-    @classmethod
-    def for_heads(cls, rows: int) -> Recipe:
-        """For small heads on frozen features.
-
-        Larger sets take larger batches and need less weight decay.
-        """
-        batch_size = min(max(2 ** round(math.log2(max(rows, 1) / 40)), 32), 512)
-        decay = round(min(2.0, 20_000 / max(rows, 1)), 3)
-        return cls(epochs=100, batch_size=batch_size, lr=2e-3, weight_decay=decay, patience=5)
-
-
-@dataclass(frozen=True)
-class NeckShape:
-    """The small network between frozen features and the ordinal head.
-
-    With `components`, features are first standardised and reduced to that many principal ones.
-    With `linear_path`, the features also reach the outputs directly, past the hidden layers.
-    """
-
-    hidden: tuple[int, ...] = (64,)
-    dropout: float = 0.1
-    input_dropout: float = 0.0
-    components: int | None = None
-    linear_path: bool = False
-
-
-class Backbone(nn.Module, ABC):
-    """Preprocessing and a network. Calling it on a `Batch` gives (rows, width) features.
-
-    `config` (plain JSON: no path, nothing of a patient) and the state dict together are the
-    whole of it. `neck` is set on a frozen backbone and None on one that is trained.
+    `config` and the state dict together define it. `config` is plain JSON, and holds no path and
+    no patient's data.
     """
 
     config: dict[str, Any]
-    recipe: Recipe
-    neck: NeckShape | None
     width: int
-    # What the reader of new inputs must know.
-    image_side: int = 0
-    numeric_columns: tuple[str, ...] = ()
-
-    @classmethod
-    @abstractmethod
-    def start(cls, name: str, settings: Settings, training: Inputs) -> Self:
-        """Load the pretrained weights, if any, and fit the preprocessing on training rows."""
-
-    @classmethod
-    @abstractmethod
-    def restore(cls, config: dict[str, Any]) -> Self:
-        """Rebuild the architecture for a state dict. No network, no file, no code from `config`."""
+    compilable: ClassVar[bool] = False
+    export_obstacle: ClassVar[str] = "its input has no ONNX form"
 
     @abstractmethod
-    def prepare(self, inputs: Inputs, cache: Path | None) -> Source: ...
+    def prepare(self, values: Values, cache: Path | None) -> Source: ...
 
     def augment(self, batch: Batch, generator: torch.Generator) -> Batch:
-        """A random variation of a training batch, on the batch's device."""
+        """Return a random variation of a training batch, on the batch's device."""
         return batch
+
+    def example_batch(self, rows: int, generator: torch.Generator) -> dict[str, Tensor]:
+        """Draw inputs that span what the encoder may be given, by their names in an ONNX file."""
+        raise StairwiseError(
+            f"This model cannot be exported: {self.export_obstacle}. Deploy its folder, and grade "
+            "with `stairwise predict` or stairwise.load; neither needs a network."
+        )
+
+    def input_recipe(self) -> dict[str, Any]:
+        """Describe how to make an ONNX file's inputs without stairwise."""
+        return {}

@@ -1,36 +1,60 @@
-"""Networks that turn one kind of input into features."""
+"""The known kinds of input, and which of them a set of options asks for."""
 
 from __future__ import annotations
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import Any, TypeVar
 
-from stairwise._options import Kind
+from stairwise._errors import StairwiseError, unknown
+from stairwise._inputs.base import Input
+from stairwise._inputs.image.input import ImageInput
+from stairwise._inputs.series.input import SeriesInput
+from stairwise._inputs.table.input import TableInput
+from stairwise._inputs.text.input import TextInput
+from stairwise._options import SheetOptions, flag
+from stairwise._options.help import OptionHelp, options_of
 
-if TYPE_CHECKING:
-    from torch import nn
+InputClass = TypeVar("InputClass", bound=type[Input])
 
-    from stairwise._inputs.encoder import Backbone
-
-DEFAULT_BACKBONES: dict[Kind, str] = {
-    "image": "resnet50",
-    "text": "sentence-transformers/all-MiniLM-L6-v2",
-    "table": "mlp",
-    "series": "gru-d",
+INPUTS: dict[str, type[Input]] = {
+    cls.kind: cls for cls in (ImageInput, TextInput, TableInput, SeriesInput)
 }
 
 
-def backbone_class(kind: Kind) -> type[Backbone]:
-    """Import one kind's backbone only: timm and transformers each take seconds to load."""
-    return getattr(
-        importlib.import_module(f"stairwise._inputs.{kind}.encoder"), f"{kind.title()}Backbone"
-    )
+def register_input(cls: InputClass) -> InputClass:
+    INPUTS[cls.kind] = cls
+    return cls
 
 
-def restore_backbone(kind: Kind, config: dict[str, Any], module: nn.Module | None) -> Backbone:
-    """Rebuild a backbone, around the user's own image module if it was made of one."""
-    if module is None:
-        return backbone_class(kind).restore(config)
-    from stairwise._inputs.image.encoder import ImageBackbone
+def input_class(kind: str) -> type[Input]:
+    if kind not in INPUTS:
+        raise unknown("kind of input", kind, INPUTS)
+    return INPUTS[kind]
 
-    return ImageBackbone.restore(config, module)
+
+def selected_input(options: Mapping[str, Any]) -> type[Input]:
+    """Return the one kind of input that the options select."""
+    given = [cls for cls in INPUTS.values() if _is_given(options.get(cls.selector))]
+    # One kind may include another's columns, as a series includes static features.
+    selected = [
+        cls
+        for cls in given
+        if not any(cls.selector in other.model_fields for other in given if other is not cls)
+    ]
+    if not selected:
+        *others, last = (flag(cls.selector) for cls in INPUTS.values())
+        raise StairwiseError(f"Name the input with {', '.join(others)} or {last}.")
+    if len(selected) > 1:
+        flags = " and ".join(flag(cls.selector) for cls in selected)
+        raise StairwiseError(f"Give one kind of input, not {flags}.")
+    return selected[0]
+
+
+def prediction_options() -> list[OptionHelp]:
+    """List the options that say where a trained model's new inputs are, and how to read them."""
+    fixed = {name for cls in INPUTS.values() for name in (*cls.fixed_options, *cls.encoder_options)}
+    return options_of([*INPUTS.values(), SheetOptions], without=fixed)
+
+
+def _is_given(value: Any) -> bool:
+    return len(value) > 0 if isinstance(value, str | list | tuple) else value is not None

@@ -1,14 +1,14 @@
 """Train small heads on fixed features: all methods and folds in one loop.
 
 The folds of a method are one batched network. The methods share each step's rows and dropout
-masks but no arithmetic, so a method's weights are the same, bit for bit, whoever runs beside it.
+masks but no arithmetic, so a method's weights are the same, bit for bit, whichever methods run with it.
 """
 
 from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,10 +17,9 @@ from torch import Tensor
 
 from stairwise import _progress
 from stairwise._cohort.splits import Fold
-from stairwise._inputs.encoder import NeckShape, Recipe
+from stairwise._learners.files import Epoch
 from stairwise._learners.optimization import (
     DIVERGED,
-    Epoch,
     class_weights,
     derive_seed,
     epoch_order,
@@ -28,13 +27,14 @@ from stairwise._learners.optimization import (
     set_rate,
 )
 from stairwise._networks.heads import StackedHeads
+from stairwise._options.recipe import NeckShape, Recipe
 from stairwise._ordinal.methods import Layout
 from stairwise.torch._ops import TORCH
 
 # What is validated and kept is a running average of the weights over about this many epochs.
 # It takes out the noise of single steps, which would otherwise decide where a head stops.
 AVERAGED_EPOCHS, MOST_AVERAGED_STEPS = 2, 200
-# On a large set the loss creeps down for ever. Less than this share is no reason to go on.
+# On a large set the loss keeps falling slowly. A smaller relative gain does not reset the patience.
 LEAST_GAIN = 1e-3
 ROWS_AT_ONCE = 4096
 
@@ -48,7 +48,7 @@ class TrainedHeads:
     failure: str | None = None
 
 
-class _Learner:
+class _HeadTrainer:
     """One method's heads while they train."""
 
     def __init__(self, heads: StackedHeads, recipe: Recipe, device: torch.device) -> None:
@@ -63,11 +63,11 @@ class _Learner:
         self.pairs = list(zip(self.average.parameters(), heads.parameters(), strict=True))
         self.loss_sum = torch.zeros(heads.copies, device=device)
         self.best = np.full(heads.copies, np.inf)
-        self.waited = np.zeros(heads.copies, dtype=int)
+        self.stale_epochs = np.zeros(heads.copies, dtype=int)
 
     @property
     def running(self) -> np.ndarray:
-        return (self.waited < (self.recipe.patience or math.inf)) & (not self.result.failure)
+        return (self.stale_epochs < (self.recipe.patience or math.inf)) & (not self.result.failure)
 
     def step(self, losses: Tensor, done: float, averaging: float) -> None:
         losses.sum().backward()
@@ -85,12 +85,12 @@ class _Learner:
         for member in np.flatnonzero(self.running):
             point = Epoch(epoch + 1, float(train_losses[member]), float(val_losses[member]))
             self.result.curves[member].append(point)
-            self.waited[member] += 1
+            self.stale_epochs[member] += 1
             if not np.isfinite(point).all():
                 self.result.failure = DIVERGED
             elif point.val_loss < self.best[member]:
                 if self.best[member] - point.val_loss > LEAST_GAIN * abs(point.val_loss):
-                    self.waited[member] = 0
+                    self.stale_epochs[member] = 0
                 self.best[member] = point.val_loss
                 for kept, (mean, _) in zip(self.result.heads.parameters(), self.pairs, strict=True):
                     kept[member] = mean[member]
@@ -106,20 +106,19 @@ def train_heads(
     recipe: Recipe,
     seed: int,
     repeats: int = 1,
-    class_weight: str | None = None,
     advance: _progress.Advance = _progress.ignore,
-) -> list[TrainedHeads]:
+) -> Iterator[TrainedHeads]:
     """Train a head per layout, fold and repeat on the features' device, with early stopping.
 
-    Copy `fold * repeats + repeat` trains on that fold's `train` rows alone. `advance` is told
-    of one unit of work per layout.
+    Copy `fold * repeats + repeat` trains on that fold's `train` rows alone. Each layout's heads are
+    yielded as soon as they stop. The amounts given to `advance` add up to one.
     """
     device = features.device
     members = [fold for fold in folds for _ in range(repeats)]
     seeds = [derive_seed(seed, *divmod(member, repeats)) for member in range(len(members))]
     labels = torch.from_numpy(ranks).to(device)
     trained_on = np.unique(np.concatenate([fold.train for fold in folds]))
-    weights = class_weights(ranks[trained_on], layouts[0].num_levels, class_weight, device)
+    weights = class_weights(ranks[trained_on], layouts[0].num_levels, recipe.class_weight, device)
     longest = max(len(fold.train) for fold in folds)
     batch_size = min(recipe.batch_size, longest)
     steps = math.ceil(longest / batch_size)
@@ -130,13 +129,13 @@ def train_heads(
         noise = torch.rand(len(members), batch_size, width, generator=generator, device=device)
         return noise.ge_(share).div_(1 - share)
 
-    learners = []
+    trainers = []
     for layout in layouts:
         heads = StackedHeads(len(members), features.shape[1], neck, layout)
         heads.initialise(seeds)
-        learners.append(_Learner(heads, recipe, device))
+        trainers.append(_HeadTrainer(heads, recipe, device))
 
-    active, reported = learners, 0.0
+    active, reported = trainers, 0.0
     for epoch in range(recipe.epochs):
         orders = [
             epoch_order(fold.train, steps, batch_size, derive_seed(member_seed, epoch))
@@ -147,28 +146,31 @@ def train_heads(
             if neck.input_dropout:
                 x *= mask(x.shape[-1], neck.input_dropout)
             masks = [mask(width, neck.dropout) for width in neck.hidden] if neck.dropout else []
-            behind = epoch * steps + step
-            for learner in active:
-                outputs = learner.heads(x, masks)
-                losses = learner.heads.layout.loss(TORCH, outputs, y, class_weights=weights)
-                averaging = 1 / min(AVERAGED_EPOCHS * steps, MOST_AVERAGED_STEPS, 1 + behind / 4)
-                learner.step(losses, behind / (recipe.epochs * steps), averaging)
+            steps_taken = epoch * steps + step
+            for trainer in active:
+                outputs = trainer.heads(x, masks)
+                losses = trainer.heads.layout.loss(TORCH, outputs, y, class_weights=weights)
+                averaging = 1 / min(
+                    AVERAGED_EPOCHS * steps, MOST_AVERAGED_STEPS, 1 + steps_taken / 4
+                )
+                trainer.step(losses, steps_taken / (recipe.epochs * steps), averaging)
 
-        pieces = _apply_all([learner.average for learner in active], features, val_rows)
-        for learner, outputs in zip(active, pieces, strict=True):
-            losses = learner.heads.layout.loss(TORCH, outputs, val_labels, class_weights=weights)
-            learner.end_epoch(epoch, steps, losses.cpu().numpy())
-        active = [learner for learner in active if learner.running.any()]
-        finished = len(learners) - len(active) * (1 - (epoch + 1) / recipe.epochs)
-        advance(finished - reported)
-        reported = finished
+        pieces = _apply_all([trainer.average for trainer in active], features, val_rows)
+        for trainer, outputs in zip(active, pieces, strict=True):
+            losses = trainer.heads.layout.loss(TORCH, outputs, val_labels, class_weights=weights)
+            trainer.end_epoch(epoch, steps, losses.cpu().numpy())
+        yield from (trainer.result for trainer in active if not trainer.running.any())
+        active = [trainer for trainer in active if trainer.running.any()]
+        done = 1 - len(active) / len(trainers) * (1 - (epoch + 1) / recipe.epochs)
+        advance(done - reported)
+        reported = done
         if not active:
             break
-    return [learner.result for learner in learners]
+    yield from (trainer.result for trainer in active)
 
 
 def _padded(parts: Sequence[np.ndarray], labels: Tensor) -> tuple[Tensor, Tensor]:
-    """Sets of rows made equally long, and their labels, which are missing on the padding."""
+    """Pad sets of rows to one length. Return them and their labels, which are -1 on the padding."""
     longest = max(map(len, parts))
     rows = torch.from_numpy(np.stack([np.resize(part, longest) for part in parts]))
     padded = labels[rows.to(labels.device)]

@@ -1,4 +1,4 @@
-"""Train a whole network, epoch by epoch, so that it can go on from its last one."""
+"""Train a whole network, epoch by epoch, with a checkpoint after each."""
 
 from __future__ import annotations
 
@@ -13,10 +13,10 @@ from torch import Tensor
 from stairwise import _progress
 from stairwise._cohort.splits import Fold
 from stairwise._errors import TrainingError
-from stairwise._inputs.encoder import Recipe, Source
+from stairwise._inputs.encoder import Source
+from stairwise._learners.files import Epoch
 from stairwise._learners.optimization import (
     DIVERGED,
-    Epoch,
     class_weights,
     derive_seed,
     epoch_order,
@@ -27,15 +27,16 @@ from stairwise._learners.step import Step, mixed_precision
 from stairwise._networks.network import Network
 from stairwise._networks.passes import apply, batches
 from stairwise._networks.tensors import prefixed, read_note, read_tensors, write_tensors
+from stairwise._options.recipe import Recipe
 from stairwise.torch._ops import TORCH
 
-# Compiling takes a minute or two, which only a long training wins back.
+# Compiling takes a minute or two, so it pays only in a long training.
 COMPILE_FROM_STEPS = 30_000
 
 
 @dataclass
-class _State:
-    """All that the next epoch depends on. Random numbers are not: each epoch seeds its own."""
+class _Checkpoint:
+    """All that the next epoch depends on. It needs no random state, as each epoch seeds its own."""
 
     network: Network
     optimizer: torch.optim.Optimizer
@@ -43,7 +44,7 @@ class _State:
     best: dict[str, Tensor] = field(default_factory=dict)
 
     @property
-    def waited(self) -> int:
+    def stale_epochs(self) -> int:
         """The epochs since the lowest validation loss."""
         losses = [point.val_loss for point in self.curve]
         return len(losses) - 1 - int(np.argmin(losses)) if losses else 0
@@ -79,10 +80,9 @@ def train_network(
     seed: int,
     device: torch.device,
     checkpoint: Path,
-    class_weight: str | None = None,
     advance: _progress.Advance = _progress.ignore,
 ) -> list[Epoch]:
-    """Train in place and return the learning curve. `advance` is told of one unit of work.
+    """Train in place and return the learning curve. The amounts given to `advance` add up to one.
 
     The network ends at its last epoch or, where the recipe has a patience, at its best.
     """
@@ -90,11 +90,13 @@ def train_network(
     network.to(device)
     layout = network.heads.layout
     labels = torch.from_numpy(ranks).to(device)
-    weights = class_weights(ranks[fold.train], layout.num_levels, class_weight, device)
+    weights = class_weights(ranks[fold.train], layout.num_levels, recipe.class_weight, device)
     batch_size = min(recipe.batch_size, len(fold.train))
     steps = math.ceil(len(fold.train) / batch_size)
     total = steps * recipe.epochs
-    state = _State(network, make_optimizer(network.parameters(), recipe, device, capturable=on_gpu))
+    state = _Checkpoint(
+        network, make_optimizer(network.parameters(), recipe, device, capturable=on_gpu)
+    )
     if checkpoint.exists():
         state.restore(checkpoint)
         advance(len(state.curve) / recipe.epochs)
@@ -103,11 +105,11 @@ def train_network(
         with torch.autocast(device.type, enabled=False):
             return layout.loss(TORCH, outputs[0], truth, class_weights=weights)
 
-    worth_compiling = on_gpu and total >= COMPILE_FROM_STEPS and "trunk" in network.backbone.config
+    worth_compiling = on_gpu and total >= COMPILE_FROM_STEPS and network.backbone.compilable
     forward = torch.compile(network, dynamic=False) if worth_compiling else network
     step = Step(lambda truth, *batch: loss(forward(*batch), truth), state.optimizer, device)
 
-    while len(state.curve) < recipe.epochs and state.waited < (recipe.patience or math.inf):
+    while len(state.curve) < recipe.epochs and state.stale_epochs < (recipe.patience or math.inf):
         epoch = len(state.curve)
         order = epoch_order(fold.train, steps, batch_size, derive_seed(seed, epoch))
         truths = labels[torch.from_numpy(order).to(device)]
@@ -127,7 +129,7 @@ def train_network(
             checkpoint.unlink(missing_ok=True)
             raise TrainingError(DIVERGED)
         state.curve.append(point)
-        if recipe.patience and not state.waited:
+        if recipe.patience and not state.stale_epochs:
             state.best = {name: value.clone() for name, value in network.state_dict().items()}
         state.save(checkpoint)
 

@@ -4,27 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from stairwise._inputs.encoder import Recipe
+from stairwise._options.recipe import Recipe
 
 DIVERGED = "its loss stopped being finite. Try a lower --lr."
 
 
-class Epoch(NamedTuple):
-    """One point of a learning curve."""
-
-    epoch: int
-    train_loss: float
-    val_loss: float
-
-
 def derive_seed(*parts: int) -> int:
-    """A seed from the study's seed, fold, repeat and so on. The method never enters into it."""
+    """Derive a seed from the study's seed, fold, repeat and so on. All methods share it."""
     return int(np.random.SeedSequence((len(parts), *parts)).generate_state(1)[0])
 
 
@@ -68,7 +60,7 @@ def make_optimizer(
 
 
 def set_rate(optimizer: torch.optim.Optimizer, recipe: Recipe, done: float) -> None:
-    """Follow the schedule, where `done` is the share of all steps that are behind."""
+    """Follow the schedule, where `done` is the share of all steps taken."""
     rate = recipe.lr * ((1 + math.cos(math.pi * done)) / 2 if recipe.schedule == "cosine" else 1)
     for group in optimizer.param_groups:
         if isinstance(group["lr"], Tensor):

@@ -10,25 +10,27 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 from safetensors.torch import load
-from torch import nn
+from torch import Tensor, nn
 
 from stairwise._errors import StairwiseError
 from stairwise._files import atomic, write_text
-from stairwise._inputs.encoder import NeckShape
-from stairwise._inputs.registry import restore_backbone
-from stairwise._model.parts import Parts
-from stairwise._networks.heads import StackedHeads
-from stairwise._networks.network import Network
-from stairwise._networks.reducer import Reducer
+from stairwise._inputs.registry import input_class
+from stairwise._learners.registry import learner_class
+from stairwise._model.format1 import migrate_manifest
+from stairwise._model.grader import Grader
 from stairwise._networks.tensors import serialise
-from stairwise._options import InputOptions
+from stairwise._options import SheetOptions
 from stairwise._ordinal.decision import Decision
 from stairwise._ordinal.methods import Layout, method_from_json, method_to_json
 from stairwise._ordinal.scale import Scale
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST, WEIGHTS = "model.json", "weights.safetensors"
-REMEMBERED_INPUTS = {"image", "text", "id", "event_columns", "start", *InputOptions.FIXED}
+
+
+class _Input(BaseModel):
+    kind: str
+    options: dict[str, Any]
 
 
 class _Target(BaseModel):
@@ -43,37 +45,36 @@ class _Manifest(BaseModel):
     method: dict[str, Any]
     decoder: str
     targets: list[_Target] = Field(min_length=1)
-    inputs: dict[str, Any]
-    networks: int = Field(ge=1, le=10_000)
-    copies: int = Field(ge=1, le=10_000)
-    components: int | None
-    neck: NeckShape
+    input: _Input
+    sheet: SheetOptions
+    learner: str
+    predictor: dict[str, Any]
     weights_sha256: str
     trained_with: dict[str, Any]
-    backbone: dict[str, Any]
+    encoder: dict[str, Any]
 
 
-def save_model(parts: Parts, folder: Path, *, trained_with: dict[str, Any]) -> None:
-    """Write the manifest last: a folder that has one is whole."""
-    first, layout = parts.networks[0], parts.layout
-    weights = serialise(nn.ModuleList(parts.networks).state_dict())
+def save_model(grader: Grader, folder: Path, *, trained_with: dict[str, Any]) -> None:
+    """Write the manifest last, so that a folder which has one is complete."""
+    input, predictor, layout = grader.input, grader.predictor, grader.predictor.layout
+    weights = serialise(predictor.tensors())
+    not_stored = {*input.path_options, *input.encoder_options}
     manifest = _Manifest(
         format=FORMAT,
         stairwise=version("stairwise"),
         method=method_to_json(layout.method, layout.num_levels),
-        decoder=parts.decoder,
+        decoder=grader.decoder,
         targets=[
-            _Target(name=name, levels=scale.levels, decision=parts.decisions[name].to_json())
-            for name, scale in parts.scales.items()
+            _Target(name=name, levels=scale.levels, decision=grader.decisions[name].to_json())
+            for name, scale in grader.scales.items()
         ],
-        inputs=parts.inputs.model_dump(mode="json", include=REMEMBERED_INPUTS),
-        networks=len(parts.networks),
-        copies=first.heads.copies,
-        components=first.heads.in_features if first.reducer else None,
-        neck=first.heads.neck,
+        input=_Input(kind=input.kind, options=input.model_dump(mode="json", exclude=not_stored)),
+        sheet=grader.sheet_options.replace(worksheet=None, encoding=None),
+        learner=grader.learner,
+        predictor=predictor.config(),
         weights_sha256=hashlib.sha256(weights).hexdigest(),
         trained_with=trained_with,
-        backbone=first.backbone.config,
+        encoder=predictor.encoder.config,
     )
     with atomic(folder / WEIGHTS) as scratch:
         scratch.write_bytes(weights)
@@ -84,40 +85,38 @@ def trained_with(folder: Path) -> dict[str, Any]:
     return _read_manifest(folder).trained_with
 
 
-def load_model(folder: Path, module: nn.Module | None = None) -> Parts:
+def load_model(folder: Path, module: nn.Module | None = None) -> Grader:
     manifest = _read_manifest(folder)
     weights = _read_inside(folder, WEIGHTS)
     if hashlib.sha256(weights).hexdigest() != manifest.weights_sha256:
         raise _damaged(folder, f"{WEIGHTS} is not the file that was saved")
     try:
-        parts = _build(manifest, module)
-        nn.ModuleList(parts.networks).eval().load_state_dict(load(weights))
+        return _build(manifest, load(weights), module)
     except StairwiseError as error:
         raise StairwiseError(f"The model in {folder} cannot be opened. {error}") from error
     except Exception as error:
         raise _damaged(
             folder, f"{MANIFEST} does not describe its weights ({error!r:.200})"
         ) from error
-    return parts
 
 
-def _build(manifest: _Manifest, module: nn.Module | None) -> Parts:
-    inputs = InputOptions.of(**{name: manifest.inputs[name] for name in REMEMBERED_INPUTS})
+def _build(manifest: _Manifest, tensors: dict[str, Tensor], module: nn.Module | None) -> Grader:
+    input = input_class(manifest.input.kind).of(**manifest.input.options)
     method = method_from_json(manifest.method)
-    layout = Layout(method, tuple(len(target.levels) for target in manifest.targets))
-    networks = []
-    for _ in range(manifest.networks):
-        backbone = restore_backbone(inputs.kind, manifest.backbone, module)
-        reducer = Reducer(backbone.width, manifest.components) if manifest.components else None
-        width = manifest.components or backbone.width
-        heads = StackedHeads(manifest.copies, width, manifest.neck, layout)
-        networks.append(Network(backbone, reducer, heads))
+    predictor = learner_class(manifest.learner).restore(
+        Layout(method, tuple(len(target.levels) for target in manifest.targets)),
+        lambda: input.restore(manifest.encoder, module),
+        manifest.predictor,
+        tensors,
+    )
     scales = {target.name: Scale(target.levels) for target in manifest.targets}
     decisions = {
         target.name: Decision.from_json(target.decision, method, len(target.levels))
         for target in manifest.targets
     }
-    return Parts(inputs, networks, scales, decisions, manifest.decoder)
+    return Grader(
+        input, manifest.sheet, manifest.learner, predictor, scales, decisions, manifest.decoder
+    )
 
 
 def _read_manifest(folder: Path) -> _Manifest:
@@ -128,6 +127,8 @@ def _read_manifest(folder: Path) -> _Manifest:
     text = _read_inside(folder, MANIFEST)
     try:
         stored = json.loads(text)
+        if stored["format"] == 1:
+            stored = migrate_manifest(stored)
         if stored["format"] <= FORMAT:
             return _Manifest.model_validate(stored)
     except (ValueError, KeyError, TypeError, RecursionError) as error:

@@ -8,7 +8,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from stairwise._inputs.encoder import NeckShape
+from stairwise._options.recipe import NeckShape
 from stairwise._ordinal.methods import Layout
 from stairwise.torch._ops import TORCH
 
@@ -34,7 +34,7 @@ class StackedHeads(nn.Module):
 
     @torch.no_grad()
     def initialise(self, seeds: Sequence[int]) -> None:
-        """Draw the last layer last, so that all methods start from the same hidden layers."""
+        """Draw random weights, layer by layer, so that all methods get the same hidden layers."""
         for copy, seed in enumerate(seeds):
             generator = torch.Generator().manual_seed(seed)
             for weight in self.weights:

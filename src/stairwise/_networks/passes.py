@@ -16,13 +16,14 @@ from stairwise._inputs.encoder import Batch, Source
 
 
 def choose_device(name: str, *, worker: int = 0) -> torch.device:
-    """The named device. With no index given, a cluster's workers take the GPUs in turn."""
+    """Return the named device. With no index given, a cluster's workers take the GPUs in turn."""
     present = {"cuda": torch.cuda.device_count(), "mps": int(torch.mps.is_available()), "cpu": 1}
     if name == "auto":
         name = next(kind for kind, count in present.items() if count)
     kind, _, index = name.partition(":")
     if not (index or "0").isdigit() or int(index or 0) >= present.get(kind, 0):
-        here = [f"cuda:{i}" for i in range(present["cuda"])] + ["mps"] * present["mps"] + ["cpu"]
+        here = [f"cuda:{i}" for i in range(present["cuda"])]
+        here += [kind for kind in ("mps", "cpu") if present[kind]]
         raise StairwiseError(f"--device {name} is not here. Choose from: auto, {', '.join(here)}.")
     if kind != "cuda":
         return torch.device(kind)
@@ -30,7 +31,7 @@ def choose_device(name: str, *, worker: int = 0) -> torch.device:
 
 
 def batches(source: Source, parts: Iterable[np.ndarray], device: torch.device) -> Iterator[Batch]:
-    """Each part's rows on the device. For a GPU, threads fetch and pin the next few meanwhile."""
+    """Yield each part's rows on the device. For a GPU, threads prefetch the next few parts."""
     if device.type != "cuda":
         for part in parts:
             yield tuple(tensor.to(device) for tensor in source.take(part))
@@ -40,7 +41,7 @@ def batches(source: Source, parts: Iterable[np.ndarray], device: torch.device) -
         with torch.cuda.device(device):
             return tuple(tensor.pin_memory() for tensor in source.take(part))
 
-    def arrive(fetched: Future[Batch]) -> Batch:
+    def to_device(fetched: Future[Batch]) -> Batch:
         return tuple(tensor.to(device, non_blocking=True) for tensor in fetched.result())
 
     with ThreadPoolExecutor(3) as threads:
@@ -48,9 +49,9 @@ def batches(source: Source, parts: Iterable[np.ndarray], device: torch.device) -
         for part in parts:
             ahead.append(threads.submit(fetch, part))
             if len(ahead) > 6:
-                yield arrive(ahead.popleft())
+                yield to_device(ahead.popleft())
         while ahead:
-            yield arrive(ahead.popleft())
+            yield to_device(ahead.popleft())
 
 
 @torch.no_grad()

@@ -12,6 +12,7 @@ class Reducer(nn.Module):
 
     def __init__(self, width: int, components: int) -> None:
         super().__init__()
+        self.components = components
         self.register_buffer("mean", torch.zeros(width))
         self.register_buffer("projection", torch.zeros(width, components))
 
@@ -21,14 +22,16 @@ class Reducer(nn.Module):
         rows, width = features.shape
         reducer = cls(width, max(1, min(components, width, rows - 1)))
         spread, mean = torch.std_mean(features, dim=0, correction=0)
-        # The floor stops a unit that hardly ever fires from being blown up when it does.
+        # Without a floor, a feature that is almost always zero would get a huge scale.
         spread = spread + 0.05 * spread.mean() + 1e-12
-        kept = reducer.projection.shape[1]
+        kept = reducer.components
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
-            _, strengths, axes = torch.svd_lowrank((features - mean).div_(spread), q=kept, niter=1)
-        # One scale for all components: whitening them lifts noise, and did worse in validation.
-        scale = (strengths.square().mean() / rows).sqrt().clamp_min(1e-3)
+            _, singular_values, axes = torch.svd_lowrank(
+                (features - mean).div_(spread), q=kept, niter=1
+            )
+        # All components share one scale, since whitening would amplify noise.
+        scale = (singular_values.square().mean() / rows).sqrt().clamp_min(1e-3)
         reducer.mean, reducer.projection = mean, (axes / scale / spread[:, None]).contiguous()
         return reducer
 

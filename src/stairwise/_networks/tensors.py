@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
+from stairwise._errors import StairwiseError
 from stairwise._files import atomic
 
 
@@ -32,14 +34,23 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], note: Any = None) -
 
 def read_tensors(path: Path, prefix: str = "") -> dict[str, Tensor]:
     """The tensors whose names start with `prefix`, with that taken off."""
-    with safe_open(path, "pt") as stored:
+    with _open(path) as stored:
         names = [name for name in stored.keys() if name.startswith(prefix)]  # noqa: SIM118
         return {name.removeprefix(prefix): stored.get_tensor(name) for name in names}
 
 
 def read_note(path: Path) -> Any:
-    with safe_open(path, "pt") as stored:
+    with _open(path) as stored:
         return json.loads(stored.metadata()["note"])
+
+
+@contextmanager
+def _open(path: Path) -> Iterator[Any]:
+    try:
+        with safe_open(path, "pt") as stored:
+            yield stored
+    except SafetensorError:
+        raise StairwiseError(f"{path} is damaged. Delete it to have it made again.") from None
 
 
 def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -11,17 +11,18 @@ import torch
 
 from stairwise import _progress
 from stairwise._errors import StairwiseError, require
-from stairwise._options import Settings
-from stairwise._study.jobs import Job, run_job
+from stairwise._learners.base import Job
+from stairwise._learners.running import describe_failure, run_job
+from stairwise._options import RuntimeOptions
 
 WORKER_DIED = "its workers kept dying, most likely for want of memory. Try a smaller --batch-size."
 
 
-def run_jobs(jobs: Sequence[Job], settings: Settings) -> list[str]:
-    """Run all jobs, those that only embed before the others, and return the failures."""
-    waves = [[job for job in jobs if not job.layouts], [job for job in jobs if job.layouts]]
+def run_jobs(jobs: Sequence[Job], runtime: RuntimeOptions) -> list[str]:
+    """Run all jobs, the preparations first, and return the failures."""
+    waves = [[job for job in jobs if not job.methods], [job for job in jobs if job.methods]]
     total = sum(job.trainings for job in jobs)
-    if not jobs or not (settings.workers or settings.scheduler):
+    if not jobs or not (runtime.workers or runtime.scheduler):
         for job in waves[0]:
             run_job(job)
         with _progress.task("Training", total) as advance:
@@ -30,9 +31,9 @@ def run_jobs(jobs: Sequence[Job], settings: Settings) -> list[str]:
     require("distributed", extra="cluster", purpose="--workers or --scheduler")
     from distributed import KilledWorker, as_completed
 
-    threads = max(1, torch.get_num_threads() // settings.workers) if settings.workers else None
+    threads = max(1, torch.get_num_threads() // runtime.workers) if runtime.workers else None
     failures: list[str] = []
-    with _client(settings) as client, _progress.task("Training", total) as advance:
+    with _client(runtime) as client, _progress.task("Training", total) as advance:
         for wave in waves:
             # Jobs write files, so Dask must not take two calls for the same one.
             sent = {client.submit(_on_worker, job, threads, pure=False): job for job in wave}
@@ -41,28 +42,28 @@ def run_jobs(jobs: Sequence[Job], settings: Settings) -> list[str]:
                 try:
                     failures += future.result()
                 except KilledWorker:
-                    failures += [job.failed(layout, WORKER_DIED) for layout in job.layouts]
+                    failures += [describe_failure(job, each, WORKER_DIED) for each in job.methods]
                 advance(job.trainings)
     return sorted(failures)
 
 
 @contextmanager
-def _client(settings: Settings) -> Iterator[Any]:
+def _client(runtime: RuntimeOptions) -> Iterator[Any]:
     from distributed import Client, LocalCluster
 
-    if settings.scheduler:
+    if runtime.scheduler:
         try:
-            client = Client(settings.scheduler, set_as_default=False)
+            client = Client(runtime.scheduler, set_as_default=False)
         except (OSError, ValueError) as error:
             raise StairwiseError(
-                f"No Dask scheduler answers at {settings.scheduler}: {error}. Check --scheduler."
+                f"No Dask scheduler answers at {runtime.scheduler}: {error}. Check --scheduler."
             ) from None
         with client:
             yield client
         return
     with (
         LocalCluster(
-            n_workers=settings.workers,
+            n_workers=runtime.workers,
             threads_per_worker=1,
             host="127.0.0.1",
             dashboard_address=None,
@@ -77,9 +78,9 @@ def _client(settings: Settings) -> Iterator[Any]:
 def _on_worker(job: Job, threads: int | None) -> list[str]:
     from distributed import get_worker
 
-    if not job.start.path.exists():
+    if not job.encoder_file.exists():
         raise StairwiseError(
-            f"A worker cannot see {job.workspace.out}. Put --out, --cache and the data in folders "
+            f"A worker cannot see {job.folder.trainings.parent}. Put --out, --cache and the data in folders "
             "that have the same path on every machine."
         )
     if threads:

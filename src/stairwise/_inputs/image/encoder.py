@@ -1,9 +1,8 @@
-"""The backbone for images: resizing, normalisation, a trunk, and pooling of its feature maps."""
+"""The encoder for images: resizing, normalisation, a trunk, and pooling of its feature maps."""
 
 from __future__ import annotations
 
 import copy
-from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any, Self, cast
 
@@ -13,37 +12,34 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from stairwise._errors import StairwiseError
-from stairwise._inputs.base import Inputs
-from stairwise._inputs.encoder import Backbone, Batch, NeckShape, Recipe, Source
+from stairwise._inputs.base import Values
+from stairwise._inputs.encoder import Batch, Encoder, Source
 from stairwise._inputs.image import trunks
 from stairwise._inputs.image.augment import Augmentation
-from stairwise._inputs.image.values import ImageInputs, stored_side
-from stairwise._options import Settings
+from stairwise._inputs.image.values import ImageValues
 
 # A grid keeps left apart from right; the global average suits images with no fixed layout.
-GRIDS = (1, 4)
-NECK = NeckShape(hidden=(64,), dropout=0.1, input_dropout=0.2, components=512)
+FROZEN_GRIDS = (1, 4)
 
 
-class ImageBackbone(Backbone):
+class ImageEncoder(Encoder):
     """Takes (rows, channels, side, side), as uint16 or as floats from 0 to 1."""
 
+    compilable = True
     mean: Tensor
     std: Tensor
 
     def __init__(self, trunk: trunks.Trunk, config: dict[str, Any]) -> None:
         super().__init__()
-        self.trunk, self.config, self.image_side = trunk, config, config["side"]
-        self.neck = NECK if config["frozen"] else None
-        self.augmentation = Augmentation(**config["augmentation"])
+        self.trunk, self.config = trunk, config
         own = trunk.description["library"] == "own"
-        single = config["channels"] == 1 and not config["frozen"] and not own
-        if single:
+        one_channel = config["channels"] == 1 and not config["frozen"] and not own
+        if one_channel:
             trunks.make_grey(trunk)
         for name in ("mean", "std"):
             # Three values spread a grey image over three channels, as the trunk was trained.
             values = torch.tensor(trunk.description[name], dtype=torch.float32).view(1, -1, 1, 1)
-            values = values.mean(dim=1, keepdim=True) if single else values
+            values = values.mean(dim=1, keepdim=True) if one_channel else values
             self.register_buffer(name, values, persistent=False)
         for part in self.modules():
             if isinstance(part, nn.Conv2d):
@@ -51,49 +47,7 @@ class ImageBackbone(Backbone):
         self.width = self._trial_width()
 
     @classmethod
-    def start(cls, name: str, settings: Settings, training: Inputs) -> Self:
-        trunk = trunks.load_trunk(name, frozen=settings.mode == "frozen", size=settings.size)
-        about = f"{trunk.description['library']}'s pretrained {trunk.description['weights']}"
-        return cls._around(trunk, about, settings, len(training))
-
-    @classmethod
-    def start_from(cls, module: nn.Module, settings: Settings, training: Inputs) -> Self:
-        """Wrap a copy of the user's module, which gets values from 0 to 1, not normalised."""
-        first = trunks.first_convolution(module)
-        channels = first.in_channels if first else settings.channels or 3
-        description = {"library": "own", "mean": [0.0] * channels, "std": [1.0] * channels}
-        settings = settings.model_copy(update={"channels": channels})
-        trunk = trunks.Trunk(copy.deepcopy(module), description)
-        return cls._around(trunk, "The user's own module", settings, len(training))
-
-    @classmethod
-    def _around(cls, trunk: trunks.Trunk, about: str, settings: Settings, rows: int) -> Self:
-        frozen = settings.mode == "frozen"
-        how = (
-            "frozen; its feature maps are averaged whole and on a grid" if frozen else "fine-tuned"
-        )
-        varied = Augmentation(*(getattr(settings, field.name) for field in fields(Augmentation)))
-        config = {
-            "trunk": trunk.description,
-            "frozen": frozen,
-            "grids": list(GRIDS) if frozen else [1],
-            "channels": settings.channels,
-            "size": settings.size,
-            "side": stored_side(settings),
-            "augmentation": asdict(varied),
-            "about": f"{about}, {how}.",
-        }
-        backbone = cls(trunk, config)
-        attends = any("Attention" in type(part).__name__ for part in trunk.modules())
-        backbone.recipe = (
-            Recipe.for_heads(rows)
-            if frozen
-            else Recipe(30, 32, 5e-5 if attends else 5e-4, weight_decay=0.01, schedule="cosine")
-        )
-        return backbone
-
-    @classmethod
-    def restore(cls, config: dict[str, Any], module: nn.Module | None = None) -> Self:
+    def restore(cls, config: dict[str, Any], module: nn.Module | None) -> Self:
         description = config["trunk"]
         if description["library"] != "own":
             return cls(trunks.rebuild_trunk(description), config)
@@ -104,9 +58,9 @@ class ImageBackbone(Backbone):
             )
         return cls(trunks.Trunk(copy.deepcopy(module), description), config)
 
-    def prepare(self, inputs: Inputs, cache: Path | None) -> Source:
-        images = cast(ImageInputs, inputs)
-        pixels = images.pixels(self.image_side, cache)
+    def prepare(self, values: Values, cache: Path | None) -> Source:
+        images = cast(ImageValues, values)
+        pixels = images.pixels(self.config["side"], cache)
 
         def take(rows: np.ndarray) -> Batch:
             return (torch.from_numpy(pixels.take(rows, self.config["channels"])),)
@@ -116,24 +70,39 @@ class ImageBackbone(Backbone):
         return Source(len(images), take, None if own else list(images.keys))
 
     def augment(self, batch: Batch, generator: torch.Generator) -> Batch:
-        return (self.augmentation(_unit(batch[0]), self.config["size"], generator),)
+        augmentation = Augmentation(**self.config["augmentation"])
+        return (augmentation(_to_unit_range(batch[0]), self.config["size"], generator),)
+
+    def example_batch(self, rows: int, generator: torch.Generator) -> dict[str, Tensor]:
+        coarse = torch.rand(rows, self.config["channels"], 6, 6, generator=generator)
+        return {"image": functional.interpolate(coarse, self.config["side"], mode="bilinear")}
+
+    def input_recipe(self) -> dict[str, Any]:
+        return {
+            "channels": self.config["channels"],
+            "side": self.config["side"],
+            "how": "image: float32 (rows, channels, side, side), 0 for black to 1 for white. "
+            "Turn it upright and squash all of it to the square with Pillow's bilinear filter. "
+            "For DICOM, first apply the modality LUT and the VOI LUT or window, and invert "
+            "MONOCHROME1. Normalisation is inside the file.",
+        }
 
     def forward(self, images: Tensor) -> Tensor:
-        x, size = _unit(images), self.config["size"]
+        x, size = _to_unit_range(images), self.config["size"]
         if x.shape[-1] != size:
             x = functional.interpolate(x, (size, size), mode="bilinear")
         x = ((x - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
         features = []
-        for found in self.trunk(x):
-            if found.ndim == 4:
-                features += [_pool(found, grid) for grid in self.config["grids"]]
+        for output in self.trunk(x):
+            if output.ndim == 4:
+                features += [_pool(output, grid) for grid in self.config["grids"]]
             else:
-                features.append(found.flatten(1))
+                features.append(output.flatten(1))
         return torch.cat(features, dim=1)
 
     @torch.no_grad()
     def _trial_width(self) -> int:
-        """A trial pass, since what a network says of its own width is not always its output's."""
+        """Measure the width by a forward pass, since some networks misreport their own."""
         channels, size = self.config["channels"], self.config["size"]
         try:
             return self.eval()(torch.zeros(2, channels, size, size)).shape[1]
@@ -144,7 +113,15 @@ class ImageBackbone(Backbone):
             ) from error
 
 
-def _unit(images: Tensor) -> Tensor:
+def own_trunk(module: nn.Module, channels: int) -> trunks.Trunk:
+    """Wrap a copy of the user's module. It gets pixels from 0 to 1, without normalisation."""
+    if first := trunks.first_convolution(module):
+        channels = first.in_channels
+    description = {"library": "own", "mean": [0.0] * channels, "std": [1.0] * channels}
+    return trunks.Trunk(copy.deepcopy(module), description)
+
+
+def _to_unit_range(images: Tensor) -> Tensor:
     return images if images.is_floating_point() else images.float().div_(65535)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-import math
+import io
 import os
 import shutil
 import tempfile
@@ -14,16 +14,16 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
+from PIL import Image
 
 from stairwise._cache import Rows
-from stairwise._errors import Problems, StairwiseError
-from stairwise._inputs.base import Inputs
+from stairwise._errors import StairwiseError
+from stairwise._inputs.base import Preview, Reading, Values
 from stairwise._inputs.image.decoding import decode, read_file
 from stairwise._inputs.image.pictures import WHITE, ImageError
 from stairwise._inputs.image.store import FACTS, ImageStore
-from stairwise._options import InputOptions, Settings
-from stairwise._sheets.sheet import Sheet
 
+_THUMBNAIL = (384, 384)
 _LUMA = np.array([0.299, 0.587, 0.114], dtype=np.float32)
 
 
@@ -56,10 +56,14 @@ class Pixels:
 
 
 @dataclass(frozen=True, eq=False)
-class ImageInputs(Inputs):
-    """`keys` are the SHA-256 of the files, and "" for a faulty row. `facts` are `store.FACTS`.
+class ImageValues(Values):
+    """Checked image files.
 
-    `scratch` stands in for the cache where none is wanted, and is deleted with these inputs.
+    Attributes:
+        paths: Each case's file.
+        keys: The SHA-256 of each file, or "" for a faulty row.
+        facts: What is known of each image without reading it again; see `store.FACTS`.
+        scratch: A temporary folder in place of the cache, which is deleted with these values.
     """
 
     paths: list[str]
@@ -75,8 +79,7 @@ class ImageInputs(Inputs):
         """Whether each image has channels that differ."""
         return self.facts["channels"] == 3
 
-    def likeness(self) -> np.ndarray:
-        """One integer per row, equal for images with the same pixels, and -1 for a faulty row."""
+    def identities(self) -> np.ndarray:
         codes = np.unique(self.facts["likeness"], return_inverse=True)[1]
         return np.where(self.facts["channels"] > 0, codes, -1)
 
@@ -89,40 +92,41 @@ class ImageInputs(Inputs):
         return hashlib.sha256(",".join(self.keys).encode()).hexdigest()
 
     def warnings(self, targets: dict[str, np.ndarray]) -> list[str]:
-        found = []
-        if repeats := len(self) - len(np.unique(self.likeness())):
-            found.append(
+        warnings = []
+        if repeats := len(self) - len(np.unique(self.identities())):
+            warnings.append(
                 f"Images that repeat another row's: {repeats:,}. They stay on one side of every "
                 "split, but count more than once."
             )
         if 0 < (colour := int(self.colour.sum())) < len(self):
-            found.append(
+            warnings.append(
                 f"Of {len(self):,} images, {colour:,} have colour and the others are grey. "
                 "If colour tells the source and not the grade, give --channels 1."
             )
         depths = np.unique(self.facts["depth"][self.facts["depth"] > 0])
         if len(depths) > 1:
-            found.append(
+            warnings.append(
                 f"The 16-bit images fill different depths ({', '.join(map(str, depths))} bits), "
                 "and each is scaled to its own. If brightness must be comparable between "
                 "images, export them over the full 16 bits."
             )
-        return found
+        return warnings
+
+    def preview(self, position: int) -> Preview:
+        pixels = (read_image(self.paths[position]) * 255).round().astype(np.uint8)
+        picture = Image.fromarray(pixels[0] if len(pixels) == 1 else np.moveaxis(pixels, 0, -1))
+        picture.thumbnail(_THUMBNAIL)
+        png = io.BytesIO()
+        picture.save(png, "PNG")
+        return Preview(Path(self.paths[position]).name, png.getvalue())
 
     def pixels(self, side: int, cache: Path | None) -> Pixels:
         """The images as squares of this side. Any that the cache lacks are decoded first."""
-        # What is mapped stays readable once its scratch folder is gone.
+        # Memory-mapped pixels stay readable after their scratch folder is deleted.
         place = cache or self.scratch or _Scratch()
         store = ImageStore(place.path if isinstance(place, _Scratch) else place, side)
         store.complete(self.paths, self.keys)
         return Pixels(store.pixels.open(self.keys), side)
-
-
-def stored_side(settings: Settings) -> int:
-    """The side at which images are cached: for fine-tuning, with pixels to spare for crops."""
-    if settings.mode != "finetune":
-        return settings.size
-    return min(2 * settings.size, math.ceil(settings.size / math.sqrt(settings.crop)))
 
 
 def read_image(path: str | os.PathLike[str]) -> np.ndarray:
@@ -133,13 +137,13 @@ def read_image(path: str | os.PathLike[str]) -> np.ndarray:
         raise StairwiseError(f"{path}: {error}.") from None
 
 
-def read_images(
-    sheet: Sheet, options: InputOptions, problems: Problems, *, side: int, cache: Path | None
-) -> ImageInputs:
-    """The images of the `image` column. Checking them puts them in the cache."""
-    column = sheet.column(options.image or "image")
-    root = sheet.folder if sheet.is_listing else (options.root or sheet.folder)
-    folder = str(root.expanduser().absolute())
+def read_images(reading: Reading, column: str, root: Path | None, side: int) -> ImageValues:
+    """Check the images that a column names, and cache them as squares of this side."""
+    sheet, problems, cache = reading.sheet, reading.problems, reading.cache
+    column = sheet.column(column)
+    if root is None or sheet.is_listing:
+        root = sheet.folder
+    folder = str(root.absolute())
     if not Path(folder).is_dir():
         raise StairwiseError(f"--root {root} is not a folder.")
     cells = (sheet.frame[column] if sheet.is_listing else sheet.cells(column)).tolist()
@@ -173,16 +177,16 @@ def read_images(
     if good := [row for row, key in enumerate(keys) if key]:
         rows = store.facts.open([keys[row] for row in good])
         facts[good] = rows.take(range(len(good))).view(FACTS)[:, 0]
-    return ImageInputs(paths, keys, facts, scratch)
+    return ImageValues(paths, keys, facts, scratch)
 
 
 def _locate(folder: str, cell: str) -> str:
-    """The file that a cell names, also if Windows or macOS spelled it, or "" if there is none."""
+    """Find the file that a cell names, also in Windows or macOS spelling. Return "" if absent."""
     if not cell:
         return ""
     slashed = cell.replace("\\", "/")
     for spelling in (cell, slashed, *(unicodedata.normalize(f, slashed) for f in ("NFC", "NFD"))):
-        # os.path, since pathlib takes longer than the file system and raises on odd names.
+        # pathlib would take longer than the file system does, and raises on unusual names.
         path = os.path.join(folder, spelling)  # noqa: PTH118
         if os.path.exists(path):  # noqa: PTH110
             return path

@@ -10,34 +10,31 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from stairwise._errors import StairwiseError, unknown
-from stairwise._inputs.base import Inputs
-from stairwise._inputs.encoder import Backbone, Batch, Recipe, Source
+from stairwise._errors import StairwiseError
+from stairwise._inputs.base import Values
+from stairwise._inputs.encoder import Batch, Encoder, Source
 from stairwise._inputs.series.grud import GRUD
-from stairwise._inputs.series.values import SeriesInputs, runs
-from stairwise._inputs.table.columns import ColumnEncoder, describe_columns, match_names
+from stairwise._inputs.series.values import Events, SeriesValues, concatenated_ranges
+from stairwise._inputs.table.encoder import TableEncoder, describe_columns, match_names
 from stairwise._inputs.table.scaling import centre_and_spread, squash
 from stairwise._inputs.table.values import FEWEST_GROUPS
-from stairwise._options import Settings
 
 # The settings of the CONDOR paper's GRU-D.
 HIDDEN = 100
 DROPOUT = 0.3
-RECIPE = Recipe(
-    epochs=100, batch_size=256, lr=1e-3, weight_decay=1e-4, optimizer="adam", patience=10
-)
 ROUND_WIDTHS = (1, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 10)
 
 
-class SeriesBackbone(Backbone):
+class SeriesEncoder(Encoder):
     """Called with scaled values (rows, steps, variables; NaN if none) and the static columns."""
+
+    export_obstacle = "it bins each stay's events in time before the network, which ONNX cannot do"
 
     def __init__(self, config: dict[str, Any]) -> None:
         super().__init__()
         self.config = config
-        self.recipe, self.neck, self.width = RECIPE, None, config["hidden"]
-        self.static = ColumnEncoder(config["static"])
-        self.numeric_columns = self.static.numeric_columns
+        self.width = config["hidden"]
+        self.static = TableEncoder(config["static"])
         self.recurrent = GRUD(len(config["variables"]), self.width, dropout=DROPOUT)
         self.dense = nn.Sequential(
             nn.Dropout(DROPOUT),
@@ -47,10 +44,8 @@ class SeriesBackbone(Backbone):
         )
 
     @classmethod
-    def start(cls, name: str, settings: Settings, training: Inputs) -> Self:
-        if name != "gru-d":
-            raise unknown("backbone for series", name, ["gru-d"])
-        series = cast(SeriesInputs, training)
+    def fit(cls, series: SeriesValues, steps: int) -> Self:
+        """Fit the scaling, and at most `steps` time bins, to the training rows."""
         variables = _describe_variables(series)
         if not variables:
             raise StairwiseError(
@@ -58,33 +53,20 @@ class SeriesBackbone(Backbone):
                 "--horizon, and that the events' columns are id, time, variable and value, in "
                 "that order, or name them with --event-columns."
             )
-        bins = _time_bins(series, settings)
-        width = f"{bins['width']:g} h" if series.timestamps else f"width {bins['width']:g}"
-        static = len(series.static.columns)
-        joined = f", with {static} static column{'s' * (static > 1)}" if static else ""
         return cls(
             {
-                "name": name,
-                "about": (
-                    f"A GRU-D of {HIDDEN} units trained from scratch on {len(variables)} "
-                    f"variables, averaged in {bins['steps']} time bins of {width}{joined}."
-                ),
                 "hidden": HIDDEN,
-                "bins": bins,
-                "timestamps": series.timestamps,
+                "bins": _time_bins(series.events, steps),
+                "timestamps": series.events.timestamps,
                 "variables": variables,
                 "static": describe_columns(series.static),
             }
         )
 
-    @classmethod
-    def restore(cls, config: dict[str, Any]) -> Self:
-        return cls(config)
-
-    def prepare(self, inputs: Inputs, cache: Path | None) -> Source:
-        series = cast(SeriesInputs, inputs)
-        numbers, categories, static_notes = self.static.read(series.static)
-        cells, means, notes = self._bin(series)
+    def prepare(self, values: Values, cache: Path | None) -> Source:
+        series = cast(SeriesValues, values)
+        static = self.static.prepare(series.static, cache)
+        cells, means, notes = self._bin(series.events)
         shape = self.config["bins"]["steps"], len(self.config["variables"])
         size = math.prod(shape)
         bounds = np.searchsorted(cells, np.arange(len(series) + 1) * size)
@@ -92,33 +74,37 @@ class SeriesBackbone(Backbone):
 
         # Most cells are empty, so only a batch at a time is laid out in full.
         def take(rows: np.ndarray) -> Batch:
-            chosen = runs(starts[rows], counts[rows])
-            values = np.full((len(rows), size), np.nan, np.float32)
-            values[np.repeat(np.arange(len(rows)), counts[rows]), places[chosen]] = means[chosen]
-            return torch.from_numpy(values.reshape(-1, *shape)), numbers[rows], categories[rows]
+            chosen = concatenated_ranges(starts[rows], counts[rows])
+            grid = np.full((len(rows), size), np.nan, np.float32)
+            grid[np.repeat(np.arange(len(rows)), counts[rows]), places[chosen]] = means[chosen]
+            return torch.from_numpy(grid.reshape(-1, *shape)), *static.take(rows)
 
-        return Source(len(series), take, notes=(*notes, *static_notes))
+        return Source(len(series), take, notes=(*notes, *static.notes))
 
     def forward(self, values: Tensor, numbers: Tensor, categories: Tensor) -> Tensor:
         return self.dense(torch.cat([self.recurrent(values), self.static(numbers, categories)], 1))
 
-    def _bin(self, series: SeriesInputs) -> tuple[np.ndarray, np.ndarray, list[str]]:
-        """The filled cells of (row, step, variable), flat and sorted; their means; notes."""
+    def _bin(self, series: Events) -> tuple[np.ndarray, np.ndarray, list[str]]:
+        """Average the scaled values in a grid of (row, step, variable).
+
+        Returns:
+            The sorted flat indices of the filled cells, the mean in each, and any warnings.
+        """
         known, bins, notes = self.config["variables"], self.config["bins"], []
-        if len(series.events) and series.timestamps != self.config["timestamps"]:
+        if len(series.records) and series.timestamps != self.config["timestamps"]:
             notes.append(
                 "The events' times were numbers in training and are timestamps now, or the "
                 "reverse. That is right only if the numbers are hours."
             )
         codes = match_names(list(series.variables), [variable["name"] for variable in known])
-        variable = codes[series.events["variable"]]
+        variable = codes[series.records["variable"]]
         used = variable >= 0
         if not used.all():
             notes.append(
                 f"{(~used).sum():,} of {len(used):,} events are of variables that were rare or "
                 "absent in training, and were left out."
             )
-        events, variable = series.events[used], variable[used]
+        events, variable = series.records[used], variable[used]
         centre, spread = torch.tensor([[item["centre"], item["spread"]] for item in known]).T
         # Squashing comes first, so that one entry error cannot swamp the mean of its bin.
         scores = squash(torch.tensor(events["value"].copy()), centre[variable], spread[variable])
@@ -136,26 +122,27 @@ class SeriesBackbone(Backbone):
         return cells, (np.bincount(cell, scores.numpy()) / counts).astype(np.float32), notes
 
 
-def _describe_variables(series: SeriesInputs) -> list[dict[str, Any]]:
-    order = np.argsort(series.events["variable"], kind="stable")
-    ends = np.searchsorted(series.events["variable"][order], np.arange(1, len(series.variables)))
-    groups = series.static.groups[series.owners]
+def _describe_variables(series: SeriesValues) -> list[dict[str, Any]]:
+    records, names = series.events.records, series.events.variables
+    order = np.argsort(records["variable"], kind="stable")
+    ends = np.searchsorted(records["variable"][order], np.arange(1, len(names)))
+    groups = series.static.groups[series.events.owners]
     described = []
-    for name, chosen in zip(series.variables, np.split(order, ends), strict=True):
+    for name, chosen in zip(names, np.split(order, ends), strict=True):
         if len(np.unique(groups[chosen])) >= FEWEST_GROUPS:
-            centre, spread = centre_and_spread(series.events["value"][chosen])
+            centre, spread = centre_and_spread(records["value"][chosen])
             described.append({"name": name, "centre": centre, "spread": spread})
     return described
 
 
-def _time_bins(series: SeriesInputs, settings: Settings) -> dict[str, Any]:
-    """At most `steps` bins of a round width, over all but the outermost 1% of stays."""
-    times, counts = series.events["time"], series.counts[series.counts > 0]
+def _time_bins(series: Events, most_steps: int) -> dict[str, Any]:
+    """Choose bins of a round width that span all but the outermost 1% of stays."""
+    times, counts = series.records["time"], series.counts[series.counts > 0]
     ends = np.cumsum(counts)
     # One mistyped time must not stretch the bins of everybody else.
     first = min(0.0, float(np.quantile(times[ends - counts], 0.01, method="higher")))
     last = float(np.quantile(times[ends - 1], 0.99, method="lower"))
-    least = (last - first) / settings.steps or 1.0
+    least = (last - first) / most_steps or 1.0
     power = 10.0 ** math.floor(math.log10(least))
     width = next(size * power for size in ROUND_WIDTHS if size * power >= least * (1 - 1e-6))
     if not (times % 1).any():
@@ -163,4 +150,4 @@ def _time_bins(series: SeriesInputs, settings: Settings) -> dict[str, Any]:
         width = math.ceil(width)
     first = math.floor(first / width) * width
     steps = math.ceil((last - first) / width - 1e-4)
-    return {"first": first, "width": width, "steps": min(max(steps, 1), settings.steps)}
+    return {"first": first, "width": width, "steps": min(max(steps, 1), most_steps)}

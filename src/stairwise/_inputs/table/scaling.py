@@ -1,4 +1,4 @@
-"""Scaling that wild values cannot upset, for table columns and for series."""
+"""Scaling that is robust to outliers, for table columns and for series."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ LIMIT = 4.0
 
 
 def centre_and_spread(values: np.ndarray) -> tuple[float, float]:
-    """The median, and the standard deviation after the outer 2% at each end are pulled in.
+    """Return the median, and the standard deviation with 2% winsorised at each end.
 
     Both are rounded, so that a saved model quotes no measurement exactly.
 
@@ -25,7 +25,7 @@ def centre_and_spread(values: np.ndarray) -> tuple[float, float]:
     low = np.quantile(values, 0.02, method="higher")
     centre, high = np.quantile(values, [0.5, 0.98], method="lower")
     if low == high:
-        # Nearly constant, as a rare flag is: scale by how far its exceptions lie.
+        # The values are nearly constant, as a rare flag is, so the exceptions set the scale.
         apart = np.abs(values[values != centre] - centre)
         spread = np.median(apart) / 2 if len(apart) else abs(centre) or 1.0
     else:
@@ -36,6 +36,6 @@ def centre_and_spread(values: np.ndarray) -> tuple[float, float]:
 
 
 def squash(values: Tensor, centre: Tensor, spread: Tensor) -> Tensor:
-    """Standard scores, bent smoothly so that none passes `LIMIT`. NaN stays NaN."""
+    """Compute standard scores, and clip them smoothly to `LIMIT`. NaN stays NaN."""
     scores = ((values - centre) / spread).clamp(-1e6, 1e6)
     return scores * torch.rsqrt(1 + (scores / LIMIT) ** 2)

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from stairwise._errors import SHOWN_OF_EACH_KIND, Problems, StairwiseError
-from stairwise._inputs.base import Inputs
-from stairwise._options import InputOptions, Settings
+from stairwise._errors import SHOWN_OF_EACH_KIND, StairwiseError
+from stairwise._inputs.base import Reading, Values
 from stairwise._sheets.decimals import parse_numbers
 from stairwise._sheets.sheet import Sheet
 from stairwise._spelling import fold, quote
@@ -22,18 +21,27 @@ from stairwise._spelling import fold, quote
 # cannot name a patient. Fewer would teach the network nothing anyway.
 FEWEST_GROUPS = 5
 HELD_NUMBERS = "This column held numbers in training. Correct or empty the cell."
-FEWEST_ROWS_TO_JUDGE = 30
-GIVES_AWAY = 0.98
+WORD_AMONG_NUMBERS = (
+    "A column of numbers holds something else. Correct or empty the cell, or name the column in "
+    "--categories."
+)
+LARGEST = 1e30
+"""Numbers are clipped to this size, so that they stay finite in float32."""
+FEWEST_ROWS_TO_WARN = 30
+LEAK_STRENGTH = 0.98
 WITH_UNIT = r"[^\w\s]? ?[-+]?\d[\d.,]* ?[^\d]{0,8}"
 ID_NAME = re.compile(r"(?i:(^|[\W_])(id|no|nr|mrn|index|row|key)\W*$|^unnamed)|[a-z]I[Dd]$")
 
 
 @dataclass(frozen=True)
-class Column:
-    """Both readings of a column, since at prediction the model decides which one counts.
+class Feature:
+    """One feature column.
 
-    `numbers` is NaN where a cell is missing or a word. `words` locates the first few words, by row.
-    `names` is "" where a cell is empty.
+    Attributes:
+        numeric: Whether it is read as numbers. If not, it is read as categories.
+        numbers: Its numbers, with NaN where a cell is missing or holds a word.
+        names: Its categories, with "" where a cell is empty.
+        words: For the first few cells that hold a word, their place for a message, by row.
     """
 
     numeric: bool
@@ -43,7 +51,7 @@ class Column:
 
     @classmethod
     def of_numbers(cls, numbers: np.ndarray) -> Self:
-        """A column that will never be read as categories, and so needs no names."""
+        """Make a numeric column, whose category names are all empty."""
         blank = pd.Categorical.from_codes(
             np.zeros(len(numbers), np.int8), pd.Index([""], dtype=object)
         )
@@ -51,8 +59,8 @@ class Column:
 
     def select(self, rows: np.ndarray) -> Self:
         kept = np.arange(len(self.numbers))[rows]
-        found = np.flatnonzero(np.isin(kept, list(self.words))).tolist()
-        words = {at: self.words[kept[at]] for at in found}
+        positions = np.flatnonzero(np.isin(kept, list(self.words))).tolist()
+        words = {at: self.words[kept[at]] for at in positions}
         return replace(self, numbers=self.numbers[rows], names=self.names[rows], words=words)
 
     def codes(self) -> np.ndarray:
@@ -63,10 +71,10 @@ class Column:
 
 
 @dataclass(frozen=True)
-class TableInputs(Inputs):
+class TableValues(Values):
     """`groups` has one integer per row, equal for the rows of one patient."""
 
-    columns: dict[str, Column]
+    columns: dict[str, Feature]
     groups: np.ndarray
 
     def __len__(self) -> int:
@@ -91,27 +99,27 @@ class TableInputs(Inputs):
         return [str(category) for category in shared_by.index[shared_by >= FEWEST_GROUPS]]
 
     def warnings(self, targets: dict[str, np.ndarray]) -> list[str]:
-        if len(self) < FEWEST_ROWS_TO_JUDGE:
+        if len(self) < FEWEST_ROWS_TO_WARN:
             return []
-        found = []
+        warnings = []
         for name, column in self.columns.items():
-            if doubt := self._doubt(name):
-                found.append(f"The column {name!r} {doubt}")
-            found += [
+            if warning := self._warning_about(name):
+                warnings.append(f"The column {name!r} {warning}")
+            warnings += [
                 f"The column {name!r} alone gives {target!r} away. If it is not known before "
                 "the grade is, leave it out of --features."
                 for target, ranks in targets.items()
-                if _gives_away(column, ranks)
+                if _leaks_target(column, ranks)
             ]
-        return found
+        return warnings
 
-    def _doubt(self, name: str) -> str | None:
+    def _warning_about(self, name: str) -> str | None:
         column = self.columns[name]
         codes = column.codes()
         if len(np.unique(codes)) == 1:
             return "is the same in every row, so nothing can be learned from it."
         if column.numeric:
-            if _counts_rows(name, column.numbers, groups=len(np.unique(self.groups))):
+            if _looks_like_id(name, column.numbers, groups=len(np.unique(self.groups))):
                 return "looks like an id. If it is one, leave it out of --features."
             return None
         distinct = pd.Series(column.names.unique()).astype(str)
@@ -137,30 +145,30 @@ def spelled_twice(names: Iterable[str]) -> bool:
     return len(set(folded)) < len(folded)
 
 
-def _counts_rows(name: str, numbers: np.ndarray, *, groups: int) -> bool:
-    """Whether these are whole numbers, nearly one per group, that run on or are named as ids."""
+def _looks_like_id(name: str, numbers: np.ndarray, *, groups: int) -> bool:
+    """Tell whether whole numbers have the name of an id, or are consecutive and one per group."""
     distinct = np.unique(numbers[~np.isnan(numbers)])
-    if len(distinct) < FEWEST_ROWS_TO_JUDGE or (distinct % 1).any():
+    if len(distinct) < FEWEST_ROWS_TO_WARN or (distinct % 1).any():
         return False
     unique = len(distinct) >= 0.95 * groups
     return bool(ID_NAME.search(name)) or (unique and np.median(np.diff(distinct)) <= 5)
 
 
-def _gives_away(column: Column, ranks: np.ndarray) -> bool:
+def _leaks_target(column: Feature, ranks: np.ndarray) -> bool:
     """Whether rows that are neighbours by this column nearly always have the same rank."""
     codes = column.codes()
     known = (ranks >= 0) & (codes >= 0)
-    if known.sum() < max(FEWEST_ROWS_TO_JUDGE, (ranks >= 0).sum() / 2):
+    if known.sum() < max(FEWEST_ROWS_TO_WARN, (ranks >= 0).sum() / 2):
         return False
     values, ranks = (column.numbers if column.numeric else codes)[known], ranks[known]
     if not column.numeric and len(np.unique(values)) > len(values) / 10:
         return False
-    # Ties are shuffled, or a sheet sorted by its target would make every column look guilty.
+    # Ties are shuffled, or a sheet sorted by its target would implicate every column.
     order = np.lexsort((np.random.default_rng(0).random(len(values)), values))
     shares = np.bincount(ranks) / len(ranks)
     changes = np.count_nonzero(np.diff(ranks[order])) - (np.count_nonzero(shares) - 1)
     by_chance = len(ranks) * (1 - shares @ shares)
-    return bool(by_chance >= 10 and changes <= (1 - GIVES_AWAY) * by_chance)
+    return bool(by_chance >= 10 and changes <= (1 - LEAK_STRENGTH) * by_chance)
 
 
 def category_names(cells: pd.Series) -> pd.Categorical:
@@ -169,52 +177,52 @@ def category_names(cells: pd.Series) -> pd.Categorical:
     return pd.Categorical(names.str.replace(r"^(-?\d+)[.,]0$", r"\1", regex=True).to_numpy(object))
 
 
-def group_codes(sheet: Sheet, options: InputOptions) -> np.ndarray:
-    """One integer per row, equal for rows that are known to be of one patient."""
-    column = (options.group if isinstance(options, Settings) else None) or options.id
-    return pd.factorize(sheet.cells(column))[0] if column else np.arange(len(sheet.frame))
+def read_features(
+    reading: Reading, features: Sequence[str], categories: Sequence[str], groups: np.ndarray
+) -> TableValues:
+    """Read features for training. A column is numeric unless most filled cells hold words."""
+    sheet = reading.sheet
+    names = list(dict.fromkeys(map(sheet.column, features)))
+    categorical = set(map(sheet.column, categories))
+    if unlisted := sorted(categorical.difference(names)):
+        raise StairwiseError(f"--categories names {unlisted[0]!r}, which is not in --features.")
+    columns = {}
+    for name in names:
+        if name in categorical:
+            columns[name] = _read_categories(sheet, name)
+            continue
+        numbers, is_word = parse_numbers(sheet, name, reading.options.decimal)
+        if is_word.sum() <= np.count_nonzero(~np.isnan(numbers)):
+            _note_words(reading, name, is_word, WORD_AMONG_NUMBERS)
+            columns[name] = Feature.of_numbers(numbers)
+        else:
+            first_words = np.flatnonzero(is_word)[:SHOWN_OF_EACH_KIND].tolist()
+            places = {row: _place(sheet, name, row) for row in first_words}
+            columns[name] = Feature(False, numbers, category_names(sheet.cells(name)), places)
+    return TableValues(columns, pd.factorize(groups)[0])
 
 
-def read_features(sheet: Sheet, options: InputOptions, problems: Problems) -> TableInputs:
-    """The `features` columns. One holds numbers unless most of its filled cells are words."""
-    names = list(dict.fromkeys(sheet.column(name) for name in options.features))
-    categories = {sheet.column(name) for name in options.categories}
-    if strangers := sorted(categories.difference(names)):
-        raise StairwiseError(f"--categories names {strangers[0]!r}, which is not in --features.")
-    columns = {
-        name: Column(False, np.full(len(sheet), np.nan), category_names(sheet.cells(name)))
-        if name in categories
-        else _read_column(sheet, name, options, problems)
-        for name in names
-    }
-    return TableInputs(columns, group_codes(sheet, options))
+def read_new_features(reading: Reading, description: dict[str, Any]) -> TableValues:
+    """Read each column as the type that it had in training, which `description` records."""
+    sheet = reading.sheet
+    columns = {}
+    for column in description["numbers"]:
+        name = sheet.column(column["name"])
+        numbers, is_word = parse_numbers(sheet, name, reading.options.decimal)
+        _note_words(reading, name, is_word, HELD_NUMBERS)
+        columns[column["name"]] = Feature.of_numbers(numbers)
+    for column in description["categories"]:
+        columns[column["name"]] = _read_categories(sheet, column["name"])
+    return TableValues(columns, np.arange(len(sheet)))
 
 
-def _read_column(sheet: Sheet, name: str, options: InputOptions, problems: Problems) -> Column:
-    cells = sheet.cells(name)
-    numbers, is_word = parse_numbers(sheet, name, options.decimal)
-    words = np.flatnonzero(is_word).tolist()
-    numeric = len(words) <= np.count_nonzero(~np.isnan(numbers))
-
-    # A study settles the types here. At prediction they are the model's, which checks them.
-    if not (numeric and isinstance(options, Settings)):
-        shown = {row: _place(sheet, name, row) for row in words[:SHOWN_OF_EACH_KIND]}
-        return Column(bool(numeric), numbers, category_names(cells), shown)
-    for row in words:
-        problems.add(
-            "A column of numbers holds something else. Correct or empty the cell, or name the "
-            "column in --categories.",
-            _place(sheet, name, row),
-            row=row,
-        )
-    return Column.of_numbers(numbers)
+def _read_categories(sheet: Sheet, name: str) -> Feature:
+    return Feature(False, np.full(len(sheet), np.nan), category_names(sheet.cells(name)))
 
 
-def find_words(sheet: Sheet, name: str, options: InputOptions, problems: Problems) -> None:
-    """Note each row that has a word where a model expects a number."""
-    column = sheet.column(name)
-    for row in np.flatnonzero(parse_numbers(sheet, column, options.decimal)[1]).tolist():
-        problems.add(HELD_NUMBERS, _place(sheet, column, row), row=row)
+def _note_words(reading: Reading, name: str, is_word: np.ndarray, message: str) -> None:
+    for row in np.flatnonzero(is_word).tolist():
+        reading.problems.add(message, _place(reading.sheet, name, row), row=row)
 
 
 def _place(sheet: Sheet, name: str, row: int) -> str:

@@ -11,14 +11,11 @@ import torch
 from torch import Tensor, nn
 
 from stairwise._inputs import pretrained
-from stairwise._inputs.base import Inputs
-from stairwise._inputs.encoder import Backbone, Batch, NeckShape, Recipe, Source
-from stairwise._inputs.text.values import TextInputs
-from stairwise._options import Settings
+from stairwise._inputs.base import Values
+from stairwise._inputs.encoder import Batch, Encoder, Source
+from stairwise._inputs.text.values import TextValues
 
-FROZEN_NECK = NeckShape(hidden=(64,), dropout=0.1, input_dropout=0.2, components=512)
-FINETUNE = Recipe(epochs=3, batch_size=32, lr=5e-5, weight_decay=0.01, schedule="cosine")
-LONGEST = 512
+MOST_TOKENS = 512
 POOLINGS = {
     "cls": "pooling_mode_cls_token",
     "lasttoken": "pooling_mode_lasttoken",
@@ -26,8 +23,10 @@ POOLINGS = {
 }
 
 
-class TextBackbone(Backbone):
+class TextEncoder(Encoder):
     """Called with token ids and their mask, each rows by tokens, padded on the right."""
+
+    export_obstacle = "its tokenizer is no part of the network, and ONNX has no operator for one"
 
     def __init__(self, config: dict[str, Any], encoder: nn.Module) -> None:
         from tokenizers import Tokenizer
@@ -37,28 +36,24 @@ class TextBackbone(Backbone):
         self.tokenizer = Tokenizer.from_str(config["tokenizer"])
         self.tokenizer.no_padding()
         self.tokenizer.no_truncation()
-        self.neck = FROZEN_NECK if config["frozen"] else None
         self.eval()
         with torch.no_grad():
             self.width = self(*self._pad(self._tokenize(["A trial."])[0])).shape[1]
 
     @classmethod
-    def start(cls, name: str, settings: Settings, training: Inputs) -> Self:
+    def load(cls, name: str, *, frozen: bool) -> Self:
         with pretrained.loading(name):
             encoder, tokenizer, sentences, pooling = _load(name)
         length = sentences.get("max_seq_length") or min(
-            tokenizer.model_max_length, getattr(encoder.config, "max_position_embeddings", LONGEST)
+            tokenizer.model_max_length,
+            getattr(encoder.config, "max_position_embeddings", MOST_TOKENS),
         )
-        length = min(length, LONGEST)
-        frozen = settings.mode != "finetune"
+        length = min(length, MOST_TOKENS)
         # The last layer of a sentence encoder keeps the topic and drops much of the tone.
         depth = encoder.config.num_hidden_layers
         layers = sorted({0, depth // 3, 2 * depth // 3}) if frozen else []
-        label = pretrained.public_name(name)
-        use = f"frozen and read at {len(layers) + 1} depths" if frozen else "fine-tuned"
+        # The config keys the cache of embeddings, so it must not depend on the data.
         config = {
-            "about": f"The pretrained text encoder {label}, {use}, on up to {length} tokens.",
-            "frozen": frozen,
             "layers": layers,
             "pooling": pooling,
             "length": length,
@@ -67,55 +62,52 @@ class TextBackbone(Backbone):
             "encoder": pretrained.describe(encoder),
             "tokenizer": tokenizer.backend_tokenizer.to_str(),
         }
-        backbone = cls(config, encoder)
-        # The config keys the cache of embeddings, so nothing of the data may enter it.
-        backbone.recipe = Recipe.for_heads(len(training)) if frozen else FINETUNE
-        return backbone
+        return cls(config, encoder)
 
     @classmethod
     def restore(cls, config: dict[str, Any]) -> Self:
         return cls(config, pretrained.rebuild(config["encoder"], extra="text"))
 
-    def prepare(self, inputs: Inputs, cache: Path | None) -> Source:
-        texts = cast(TextInputs, inputs)
+    def prepare(self, values: Values, cache: Path | None) -> Source:
+        texts = cast(TextValues, values)
         tokens: list[np.ndarray] = []
-        cut = 0
+        truncated = 0
         for start in range(0, len(texts), 2048):
             part, too_long = self._tokenize(list(texts.texts[start : start + 2048]))
             tokens += part
-            cut += too_long
+            truncated += too_long
         note = (
-            f"{cut:,} of {len(texts):,} texts are longer than the encoder's "
+            f"{truncated:,} of {len(texts):,} texts are longer than the encoder's "
             f"{self.config['length']} tokens, and only their beginnings are read."
         )
         return Source(
             len(texts),
             lambda rows: self._pad([tokens[row] for row in rows]),
             keys=texts.keys,
-            notes=(note,) if cut else (),
+            notes=(note,) if truncated else (),
             order=np.argsort([-len(ids) for ids in tokens], kind="stable"),
         )
 
     def forward(self, tokens: Tensor, mask: Tensor) -> Tensor:
         layers = self.config["layers"]
-        found = self.encoder(
+        output = self.encoder(
             input_ids=tokens, attention_mask=mask, output_hidden_states=bool(layers)
         )
-        pooled = [pool(found.hidden_states[layer], mask, "mean") for layer in layers]
-        return torch.cat([*pooled, pool(found.last_hidden_state, mask, self.config["pooling"])], 1)
+        pooled = [pool(output.hidden_states[layer], mask, "mean") for layer in layers]
+        return torch.cat([*pooled, pool(output.last_hidden_state, mask, self.config["pooling"])], 1)
 
     def _tokenize(self, texts: list[str]) -> tuple[list[np.ndarray], int]:
-        """Each text's token ids, and how many texts were cut."""
+        """Return each text's token ids, and how many texts were truncated."""
         if self.config["lower_case"]:
             texts = [text.lower() for text in texts]
         room = self.config["length"] - self.tokenizer.num_special_tokens_to_add(False)
-        tokens, cut = [], 0
+        tokens, truncated = [], 0
         for encoding in self.tokenizer.encode_batch_fast(texts, add_special_tokens=False):
-            cut += len(encoding) > room
+            truncated += len(encoding) > room
             encoding.truncate(room)
             ids = self.tokenizer.post_process(encoding).ids or [self.config["padding"]]
             tokens.append(np.array(ids, np.int32))
-        return tokens, cut
+        return tokens, truncated
 
     def _pad(self, tokens: list[np.ndarray]) -> Batch:
         lengths = np.array([len(ids) for ids in tokens])

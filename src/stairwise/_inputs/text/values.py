@@ -10,16 +10,14 @@ from typing import Self
 
 import numpy as np
 
-from stairwise._errors import Problems
-from stairwise._inputs.base import Inputs
-from stairwise._options import InputOptions
+from stairwise._inputs.base import Values
 from stairwise._sheets.sheet import Sheet
 
 NOTABLE_SHARE_OF_REPEATS = 0.01
 
 
 @dataclass(frozen=True)
-class TextInputs(Inputs):
+class TextValues(Values):
     texts: tuple[str, ...]
 
     def __len__(self) -> int:
@@ -39,21 +37,21 @@ class TextInputs(Inputs):
         counts = Counter(self.texts)
         empty = counts.pop("", 0)
         repeats = sum(counts.values()) - len(counts)
-        found = []
+        warnings = []
         if empty:
-            found.append(f"{empty:,} of {len(self):,} texts are empty. They all get one grade.")
+            warnings.append(f"{empty:,} of {len(self):,} texts are empty. They all get one grade.")
         if repeats > NOTABLE_SHARE_OF_REPEATS * len(self):
-            found.append(
+            warnings.append(
                 f"{repeats:,} of {len(self):,} texts repeat another word for word. Copies on both "
                 "sides of a split flatter the scores: drop them, or put them in one --group."
             )
-        return found
+        return warnings
 
 
-def read_texts(sheet: Sheet, options: InputOptions, problems: Problems) -> TextInputs:
+def read_texts(sheet: Sheet, column: str) -> TextValues:
     """One text per row. Any text is a valid input, the empty one too."""
-    cells = sheet.cells(str(options.text))
+    cells = sheet.cells(column)
     # Systems differ in how they store accents and line ends; the grade must not.
-    return TextInputs(
+    return TextValues(
         tuple(unicodedata.normalize("NFC", cell).replace("\r\n", "\n").strip() for cell in cells)
     )

@@ -5,30 +5,34 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from stairwise._errors import unknown
-from stairwise._inputs.encoder import Backbone
-from stairwise._networks.network import Network
-from stairwise._options import InputOptions
+from stairwise._inputs.base import Input
+from stairwise._learners.base import Predictor
+from stairwise._options import SheetOptions
 from stairwise._ordinal.decision import Decision
-from stairwise._ordinal.methods import Layout
 from stairwise._ordinal.scale import Scale
 
 
 @dataclass(frozen=True)
-class Parts:
-    inputs: InputOptions
-    networks: list[Network]
+class Grader:
+    """The inside of a `Model`.
+
+    Attributes:
+        input: The kind of input and its columns.
+        sheet_options: How the training sheet wrote its numbers and dates.
+        learner: The name of the learner that made the predictor, and that can restore it.
+        predictor: Turns inputs into raw outputs.
+        scales: Each target's scale.
+        decisions: For each target, what turns raw outputs into probabilities and a level.
+        decoder: The default decoder.
+    """
+
+    input: Input
+    sheet_options: SheetOptions
+    learner: str
+    predictor: Predictor
     scales: dict[str, Scale]
     decisions: dict[str, Decision]
     decoder: str
-
-    @property
-    def layout(self) -> Layout:
-        return self.networks[0].heads.layout
-
-    @property
-    def backbone(self) -> Backbone:
-        """The first one. All read the same inputs in the same way."""
-        return self.networks[0].backbone
 
     @property
     def levels(self) -> dict[str, list[str]]:

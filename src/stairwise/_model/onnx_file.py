@@ -11,9 +11,9 @@ import numpy as np
 import torch
 
 from stairwise._errors import StairwiseError
-from stairwise._export.graph import Grader, input_recipe, trial_inputs
 from stairwise._files import atomic
-from stairwise._model.parts import Parts
+from stairwise._model.grader import Grader
+from stairwise._model.onnx_graph import GraderModule
 from stairwise._progress import muted
 
 FORMAT = 1
@@ -21,26 +21,26 @@ LARGEST_FILE = 2**31 - 2**26
 TOLERANCE = 1e-3
 
 
-def write_onnx(parts: Parts, path: Path, decoder: str | None) -> None:
-    decoder = parts.choose_decoder(decoder)
-    example = trial_inputs(parts, 3)
-    grader = Grader(parts, decoder).cpu().eval()
-    if sum(tensor.nbytes for tensor in grader.state_dict().values()) > LARGEST_FILE:
+def write_onnx(grader: Grader, path: Path, decoder: str | None) -> None:
+    decoder = grader.choose_decoder(decoder)
+    example = _example_batch(grader, 3)
+    module = GraderModule(grader, decoder).cpu().eval()
+    if sum(tensor.nbytes for tensor in module.state_dict().values()) > LARGEST_FILE:
         raise StairwiseError(
             "This model's weights pass the 2 GB that one ONNX file holds. Fit it with fewer "
             "--folds or --repeats."
         )
     with torch.no_grad():
-        grader(*example.values())  # A decoder that cannot be exported says so here, plainly.
+        module(*example.values())  # A decoder that cannot be exported raises a clear error here.
     rows = torch.export.Dim("rows")
     try:
         # The exporter's remarks are about its own internals.
         with muted("torch.onnx", "onnxscript", "onnx_ir"), warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
-                grader,
+                module,
                 tuple(example.values()),
                 input_names=list(example),
-                output_names=[f"{t}_{what}" for t in parts.scales for what in ("p", "rank")],
+                output_names=[f"{t}_{what}" for t in grader.scales for what in ("p", "rank")],
                 dynamic_shapes=(tuple({0: rows} for _ in example),),
                 dynamo=True,
                 verbose=False,
@@ -58,15 +58,19 @@ def write_onnx(parts: Parts, path: Path, decoder: str | None) -> None:
     _strip_provenance(proto.graph)
     facts = {
         "format": FORMAT,
-        "method": parts.layout.method.spec,
+        "method": grader.predictor.layout.method.spec,
         "decoder": decoder,
-        "levels": parts.levels,
-        "inputs": input_recipe(parts),
+        "levels": grader.levels,
+        "inputs": grader.predictor.encoder.input_recipe(),
     }
     proto.metadata_props.add(key="stairwise", value=json.dumps(facts))
     with atomic(path) as scratch:
         scratch.write_bytes(proto.SerializeToString())
-        _verify(scratch, parts, decoder)
+        _verify(scratch, grader, decoder)
+
+
+def _example_batch(grader: Grader, rows: int) -> dict[str, torch.Tensor]:
+    return grader.predictor.encoder.example_batch(rows, torch.Generator().manual_seed(rows))
 
 
 def _strip_provenance(graph: Any) -> None:
@@ -78,21 +82,21 @@ def _strip_provenance(graph: Any) -> None:
             _strip_provenance(attribute.g)  # The branches of an If are graphs of their own.
 
 
-def _verify(path: Path, parts: Parts, decoder: str) -> None:
-    """Compare with the route that `predict` takes, at other batch sizes than the example's."""
+def _verify(path: Path, grader: Grader, decoder: str) -> None:
+    """Compare the file with `predict`, at batch sizes other than the exported one."""
     import onnxruntime
 
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
     for rows in (1, 8):
-        inputs = trial_inputs(parts, rows)
-        found = session.run(None, {name: value.numpy() for name, value in inputs.items()})
+        inputs = _example_batch(grader, rows)
+        results = session.run(None, {name: value.numpy() for name, value in inputs.items()})
         with torch.no_grad():
-            outputs = torch.cat([network(*inputs.values()) for network in parts.networks]).numpy()
-        pieces = parts.layout.split(outputs)
+            outputs = grader.predictor.module()(*inputs.values()).numpy()
+        pieces = grader.predictor.layout.split(outputs)
         for target, piece, p, ranks in zip(
-            parts.scales, pieces, found[::2], found[1::2], strict=True
+            grader.scales, pieces, results[::2], results[1::2], strict=True
         ):
-            decision = parts.decisions[target]
+            decision = grader.decisions[target]
             close = np.allclose(p, decision.probabilities(piece), rtol=0, atol=TOLERANCE)
             # On the very border of two levels, rounding may tip a rank. So it also counts as right
             # if it follows from the file's own probabilities.

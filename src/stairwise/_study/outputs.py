@@ -10,20 +10,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from stairwise._cohort.cohort import Dataset
 from stairwise._files import atomic
 from stairwise._ordinal.methods import Layout, Method
+from stairwise._study.data import StudyData
 
 
 @dataclass(frozen=True)
 class Outputs:
-    """One backbone and method in one partition. Member = fold * repeats + repeat."""
+    """The outputs of one backbone and method in one partition."""
 
     val: tuple[np.ndarray, ...]  # per member, (its fold's validation rows, width)
     test: np.ndarray  # (members, test rows, width)
 
 
 Runs = dict[tuple[str, Method], dict[int, Outputs]]
+"""By backbone and method, the outputs of each outer fold."""
 
 _NAME = pa.dictionary(pa.int32(), pa.string())
 SCHEMA = pa.schema(
@@ -43,41 +44,41 @@ SCHEMA = pa.schema(
 ROW_GROUP = 2**18
 
 
-def write_predictions(path: Path, runs: Runs, dataset: Dataset) -> None:
-    """One line per training, validation or test row, and target, written a part at a time."""
+def write_outputs(path: Path, runs: Runs, data: StudyData) -> None:
+    """Write a line per training, held-out case and target, one row group at a time."""
     with (
         atomic(path) as scratch,
         scratch.open("wb") as file,
         # Without the stored schema, names read back as plain text and not as categories.
         pq.ParquetWriter(file, SCHEMA, compression="zstd", store_schema=False) as writer,
     ):
-        waiting: list[pa.RecordBatch] = []
-        for batch in _batches(runs, dataset):
-            if sum(map(len, waiting)) >= ROW_GROUP:
-                writer.write_table(pa.Table.from_batches(waiting))
-                waiting.clear()
-            waiting.append(batch)
-        writer.write_table(pa.Table.from_batches(waiting, SCHEMA))
+        buffered: list[pa.RecordBatch] = []
+        for batch in _batches(runs, data):
+            if sum(map(len, buffered)) >= ROW_GROUP:
+                writer.write_table(pa.Table.from_batches(buffered))
+                buffered.clear()
+            buffered.append(batch)
+        writer.write_table(pa.Table.from_batches(buffered, SCHEMA))
 
 
-def _batches(runs: Runs, dataset: Dataset) -> Iterator[pa.RecordBatch]:
-    partitions = {partition.outer: partition for partition in dataset.partitions}
-    sheet_rows = np.asarray(dataset.rows)
+def _batches(runs: Runs, data: StudyData) -> Iterator[pa.RecordBatch]:
+    partitions = {partition.outer: partition for partition in data.partitions}
+    sheet_rows = data.cohort.rows
     for (backbone, method), by_outer in runs.items():
-        layout = Layout(method, dataset.num_levels)
+        layout = Layout(method, data.cohort.num_levels)
         for outer, outputs in sorted(by_outer.items()):
             partition = partitions[outer]
             for member, val in enumerate(outputs.val):
-                fold, repeat = divmod(member, dataset.settings.repeats)
+                fold, repeat = divmod(member, data.options.training.repeats)
                 sides = (
                     ("val", partition.folds[fold].val, val),
                     ("test", partition.test, outputs.test[member]),
                 )
                 for split, positions, values in sides:
-                    parts = zip(dataset.scales, layout.split(values), strict=True)
+                    parts = zip(data.cohort.scales, layout.split(values), strict=True)
                     for column, (target, part) in enumerate(parts):
                         key = (backbone, method.spec, outer, fold, repeat, split, target)
-                        ranks = dataset.ranks[positions, column]
+                        ranks = data.cohort.ranks[positions, column]
                         yield _batch(key, sheet_rows[positions], ranks, part)
 
 

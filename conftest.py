@@ -1,0 +1,49 @@
+"""What the examples in docstrings may use: `stairwise`, `pd`, a small `sheet` and `study_folder`."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import stairwise
+
+# These examples need an extra or a download, so they run with the slow tests.
+SLOW_EXAMPLES = ("stairwise._api.demo.demo", "stairwise._api.models.export")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.name in SLOW_EXAMPLES:
+            item.add_marker(pytest.mark.slow)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Keep the tests out of the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("STAIRWISE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def example_sheet():
+    """Synthetic cases whose grade rises with the dose."""
+    dose = np.linspace(0, 3, 90, endpoint=False)
+    return pd.DataFrame({"dose": dose, "grade": dose.astype(int)})
+
+
+@pytest.fixture(scope="session")
+def example_study(example_sheet, tmp_path_factory):
+    out = tmp_path_factory.mktemp("examples") / "study"
+    options = {"features": "dose", "target": "grade", "methods": "condor", "resamples": 100}
+    return stairwise.compare(example_sheet, out=out, epochs=30, **options).folder
+
+
+@pytest.fixture(autouse=True)
+def example_names(request):
+    if not isinstance(request.node, pytest.DoctestItem):
+        return
+    request.getfixturevalue("monkeypatch").chdir(request.getfixturevalue("tmp_path"))
+    names = request.getfixturevalue("doctest_namespace")
+    names.update(stairwise=stairwise, pd=pd, sheet=request.getfixturevalue("example_sheet"))
+    if "study_folder" in request.node.dtest.docstring:
+        names["study_folder"] = request.getfixturevalue("example_study")

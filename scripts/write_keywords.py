@@ -1,0 +1,58 @@
+"""Write src/stairwise/_keywords.py from the option groups. Run it after changing an option.
+
+Editors and type checkers read source text, so they cannot follow keywords that are built at run
+time. A test fails if the file is out of date.
+"""
+
+import subprocess
+import sys
+from pathlib import Path
+
+TARGET = Path(__file__).parents[1] / "src" / "stairwise" / "_keywords.py"
+HEADER = '''"""The keywords of the public functions, for editors. scripts/write_keywords.py writes this file."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Literal, TypedDict
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+    from pandas import DataFrame
+    from torch.nn import Module
+
+    from stairwise._options.base import PathLike
+    from stairwise._ordinal.methods import Method
+
+    BackboneLike = PathLike | Module | Mapping[str, Module]
+'''
+
+
+def classes():
+    """Map each class to its options. A class also inherits those of the base that it names."""
+    from stairwise._inputs.registry import prediction_options
+    from stairwise._study.options import NOT_IN_FIT, study_options
+
+    predict = prediction_options()
+    shared = [option.name for option in predict]
+    return {
+        "PredictKeywords(TypedDict, total=False)": predict,
+        "FitKeywords(PredictKeywords, total=False)": study_options(without=[*shared, *NOT_IN_FIT]),
+        "CompareKeywords(FitKeywords, total=False)": [
+            option for option in study_options() if option.name in NOT_IN_FIT
+        ],
+    }
+
+
+def source():
+    lines = [HEADER]
+    for declaration, options in classes().items():
+        lines.append(f"class {declaration}:")
+        for option in options:
+            lines += [f"    {option.name}: {option.annotation} | None", f'    """{option.text}"""']
+    command = [sys.executable, "-m", "ruff", "format", f"--stdin-filename={TARGET}"]
+    return subprocess.check_output(command, input="\n".join(lines), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    TARGET.write_text(source(), encoding="utf-8")

@@ -1,0 +1,1 @@
+"""Score predictions against a cohort, however the predictions were made."""

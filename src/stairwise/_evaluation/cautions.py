@@ -1,0 +1,64 @@
+"""Warnings about a model's test results. They go into the report, so they name no patient."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from stairwise._cohort.cohort import Cohort
+from stairwise._evaluation.details import labelled_cases
+from stairwise._evaluation.predictions import ModelPredictions
+
+MOST_LEVELS_NAMED = 8
+# A measured coverage gets a warning if it is this many standard errors below its aim.
+COVERAGE_SLACK = 3
+
+
+def cautions(
+    predictions: Mapping[str, ModelPredictions], cohort: Cohort, coverage: float
+) -> Iterator[str]:
+    """Yield the warnings. `coverage` is what the ranges of levels aim at."""
+    for target, positions, truth, own in labelled_cases(predictions, cohort):
+        groups = len(np.unique(cohort.groups[positions]))
+        yield from _about_target(target, cohort.scales[target].levels, truth, own, groups, coverage)
+    if len(np.unique(cohort.groups)) == 1:
+        yield "The test set is one group, which cannot be resampled: there are no intervals."
+
+
+def _about_target(
+    target: str,
+    levels: Sequence[str],
+    truth: np.ndarray,
+    predictions: ModelPredictions,
+    groups: int,
+    aim: float,
+) -> Iterator[str]:
+    if not len(truth):
+        yield f"No test row has a label for {target!r}, so it is not scored."
+        return
+    if len(np.unique(truth)) == 1:
+        yield (
+            f"Every test row of {target!r} has the level {levels[truth[0]]!r}. Its kappa is "
+            "undefined for a model that always agrees, and then left out of the mean; "
+            "for any other model it is 0."
+        )
+    never = np.setdiff1d(np.arange(len(levels)), predictions.ranks[0, 0])
+    if len(never):
+        yield (
+            f"On the test rows, the recommended model never predicts {_listed(levels, never)} "
+            f"for {target!r}. Test rows that are truly so: {np.isin(truth, never).sum():,}."
+        )
+    held = ((predictions.low[0, 0] <= truth) & (truth <= predictions.high[0, 0])).mean()
+    if held < aim - COVERAGE_SLACK * np.sqrt(aim * (1 - aim) / groups):
+        yield (
+            f"The intervals of levels for {target!r} hold the truth in {held:.0%} of the test "
+            f"rows, short of the {aim:.0%} aimed at. These may differ from the validation rows."
+        )
+
+
+def _listed(levels: Sequence[str], ranks: np.ndarray) -> str:
+    names = [repr(levels[rank]) for rank in ranks[:MOST_LEVELS_NAMED]]
+    if len(ranks) > MOST_LEVELS_NAMED:
+        names.append(f"{len(ranks) - MOST_LEVELS_NAMED} more levels")
+    return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} or {names[-1]}"

@@ -1,0 +1,61 @@
+"""The tables that are made for one model only: that which a report is about."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import pandas as pd
+
+from stairwise._cohort.cohort import Cohort
+from stairwise._evaluation.predictions import ModelPredictions
+from stairwise._ordinal.metrics.probabilities import reliability
+
+MOST_DISAGREEMENTS = 200
+
+
+def detail_tables(
+    predictions: Mapping[str, ModelPredictions], cohort: Cohort
+) -> dict[str, pd.DataFrame]:
+    return {
+        "reliability": _reliability(predictions, cohort),
+        "disagreements": _disagreements(predictions, cohort),
+    }
+
+
+def labelled_cases(
+    predictions: Mapping[str, ModelPredictions], cohort: Cohort
+) -> Iterator[tuple[str, np.ndarray, np.ndarray, ModelPredictions]]:
+    """Yield each target's name, and its labelled cases' positions, true ranks and predictions."""
+    for target, ranks in cohort.labels.items():
+        positions = np.flatnonzero(ranks >= 0)
+        yield target, positions, ranks[positions], predictions[target].select(positions)
+
+
+def _reliability(predictions: Mapping[str, ModelPredictions], cohort: Cohort) -> pd.DataFrame:
+    lines = [
+        (target, cohort.scales[target].levels[rank], *figures)
+        for target, _, truth, own in labelled_cases(predictions, cohort)
+        for rank, *figures in reliability(truth, own.probabilities[0])
+    ]
+    return pd.DataFrame(lines, columns=["target", "threshold", "predicted", "observed", "count"])
+
+
+def _disagreements(predictions: Mapping[str, ModelPredictions], cohort: Cohort) -> pd.DataFrame:
+    """List the largest errors. Among equal ones, the least probable true level comes first."""
+    frame = pd.concat(
+        pd.DataFrame(
+            {
+                "row": cohort.rows[positions],
+                "target": target,
+                "truth": truth,
+                "predicted": own.ranks[0, 0],
+                "error": np.abs(truth - own.ranks[0, 0]),
+                "probability": own.probabilities[0, np.arange(len(truth)), truth],
+            }
+        )
+        for target, positions, truth, own in labelled_cases(predictions, cohort)
+    )
+    wrong = frame[frame["error"] > 0]
+    worst = wrong.sort_values(["error", "probability", "row"], ascending=[False, True, True])
+    return worst.drop(columns=["error", "probability"])[:MOST_DISAGREEMENTS].reset_index(drop=True)

@@ -1,0 +1,80 @@
+"""The grades that a model or a reader gave for one target."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from stairwise._ordinal.decision import Decision
+from stairwise._ordinal.scale import Scale
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """A grader's ranks. On the axis of models, the ensemble comes first and then its members."""
+
+    ranks: np.ndarray
+    """Shaped (decoders, models, cases), with -1 where a reader gave no grade."""
+
+    @classmethod
+    def of_reader(cls, ranks: np.ndarray) -> Predictions:
+        return cls(ranks[None, None])
+
+    def select(self, cases: np.ndarray) -> Predictions:
+        return replace(self, ranks=self.ranks[..., cases])
+
+
+@dataclass(frozen=True)
+class ModelPredictions(Predictions):
+    """A model's ranks, with its probabilities and ranges."""
+
+    low: np.ndarray
+    high: np.ndarray
+    """The ends of the range of plausible ranks, shaped as `ranks`."""
+    probabilities: np.ndarray
+    """Calibrated, and shaped (models, cases, levels)."""
+    costs: np.ndarray | None = None
+
+    @classmethod
+    def decode(
+        cls, decision: Decision, outputs: np.ndarray, decoders: Sequence[str], *, members: bool
+    ) -> ModelPredictions:
+        """Decode raw outputs (members, cases, width): their average and, if asked, each member."""
+        outputs = outputs.astype(float)
+        calibrated = decision.calibrated(outputs)
+        models = [(outputs.mean(axis=0), calibrated.mean(axis=0))]
+        if members:
+            models += zip(outputs, calibrated, strict=True)
+        grades = []
+        for raw, probabilities in models:
+            ranks = np.stack([decision.decide(raw, probabilities, name) for name in decoders])
+            grades.append(np.stack([ranks, *decision.interval(probabilities, ranks)]))
+        ranks, low, high = np.stack(grades, axis=2)
+        return cls(ranks, low, high, np.stack([each for _, each in models]), decision.costs)
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[ModelPredictions]) -> ModelPredictions:
+        return cls(
+            np.concatenate([part.ranks for part in parts], axis=-1),
+            np.concatenate([part.low for part in parts], axis=-1),
+            np.concatenate([part.high for part in parts], axis=-1),
+            np.concatenate([part.probabilities for part in parts], axis=1),
+            parts[0].costs,
+        )
+
+    def select(self, cases: np.ndarray) -> ModelPredictions:
+        ranks, low, high = (each[..., cases] for each in (self.ranks, self.low, self.high))
+        return ModelPredictions(ranks, low, high, self.probabilities[:, cases], self.costs)
+
+    def columns(self, target: str, scale: Scale) -> dict[str, np.ndarray]:
+        """Return the columns that `predict` writes, for the ensemble and the first decoder."""
+        names = np.array(scale.levels, dtype=object)
+        by_level = zip(scale.levels, self.probabilities[0].T, strict=True)
+        return {
+            f"{target}_predicted": names[self.ranks[0, 0]],
+            **{f"{target}_p_{level}": column for level, column in by_level},
+            f"{target}_low": names[self.low[0, 0]],
+            f"{target}_high": names[self.high[0, 0]],
+        }

@@ -1,0 +1,140 @@
+"""Images as a kind of input."""
+
+from __future__ import annotations
+
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, cast
+
+import numpy as np
+from pydantic import model_validator
+
+from stairwise._inputs.base import Backbone, Input, Reading, Values
+from stairwise._inputs.image.values import ImageValues, read_images
+from stairwise._options import Mode
+from stairwise._options.base import Location, option
+from stairwise._options.recipe import EMBEDDING_NECK, Recipe
+from stairwise._sheets.folders import is_image_name
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from stairwise._inputs.encoder import Encoder
+    from stairwise._inputs.image.trunks import Trunk
+
+AUGMENTATIONS = ("rotation", "aspect", "crop", "brightness", "noise", "flip")
+
+
+class ImageInput(Input):
+    """A column of paths to pictures or DICOM files."""
+
+    title = "Images"
+    kind = selector = noun = "image"
+    default_backbone = "resnet50"
+    modes = ("frozen", "finetune")
+    pretrained = True
+    column_options = ("image",)
+    path_options = ("root",)
+    encoder_options = ("size", "channels", *AUGMENTATIONS)
+
+    image: str = option(None, "The column of image paths.")
+    root: Location | None = option(None, "The folder that paths start from; else the sheet's.")
+    size: int = option(224, "The side of the images as the network sees them.", ge=16, le=2048)
+    channels: int | None = option(None, "1 (grey) or 3 (colour); else as the images are.")
+    rotation: float = option(15.0, "Fine-tuning: rotate by up to these degrees.", ge=0, le=180)
+    aspect: float = option(4 / 3, "Fine-tuning: stretch by up to this ratio.", ge=1, le=10)
+    crop: float = option(0.08, "Fine-tuning: the least share of the area kept.", gt=0, le=1)
+    brightness: float = option(0.4, "Fine-tuning: vary brightness by this share.", ge=0, le=1)
+    noise: float = option(0.1 / 255, "Fine-tuning: the SD of pixel noise.", ge=0, le=1)
+    flip: bool = option(False, "Fine-tuning: mirror half of the images, left to right.")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.channels not in (None, 1, 3):
+            raise ValueError("--channels is 1 or 3.")
+        return self
+
+    @classmethod
+    def applicable_options(cls, mode: Mode) -> set[str]:
+        return set(cls.model_fields).difference(AUGMENTATIONS if mode == "frozen" else ())
+
+    @classmethod
+    def implied_options(cls, source: Path) -> dict[str, Any]:
+        if source.is_dir() or is_image_name(source):
+            return {"image": "image", "target": ["level"]}
+        return {}
+
+    def cached_side(self, mode: Mode) -> int:
+        """Return the side at which images are cached. Fine-tuning needs spare pixels for crops."""
+        if mode == "frozen":
+            return self.size
+        return min(2 * self.size, math.ceil(self.size / math.sqrt(self.crop)))
+
+    def read(self, reading: Reading, groups: np.ndarray, mode: Mode) -> ImageValues:
+        return read_images(reading, self.image, self.root, self.cached_side(mode))
+
+    def read_new(self, reading: Reading, encoder: Encoder) -> ImageValues:
+        return read_images(reading, self.image, self.root, encoder.config["side"])
+
+    def fitted_to(self, training: Values) -> Self:
+        has_colour = cast(ImageValues, training).colour.any()
+        return self.replace(channels=self.channels or (3 if has_colour else 1))
+
+    def backbone(self, name: str, training: Values, mode: Mode) -> Backbone:
+        from stairwise._inputs.image.trunks import load_trunk
+
+        trunk = load_trunk(name, frozen=mode == "frozen", size=self.size)
+        origin = f"{trunk.description['library']}'s pretrained {trunk.description['weights']}"
+        return self._around(trunk, origin, self.channels, len(training), mode)
+
+    def own_backbone(self, module: nn.Module, training: Values, mode: Mode) -> Backbone:
+        from stairwise._inputs.image.encoder import own_trunk
+
+        trunk = own_trunk(module, self.channels or 3)
+        channels = len(trunk.description["mean"])
+        return self._around(trunk, "The user's own module", channels, len(training), mode)
+
+    def _around(
+        self, trunk: Trunk, origin: str, channels: int | None, rows: int, mode: Mode
+    ) -> Backbone:
+        from stairwise._inputs.image.encoder import FROZEN_GRIDS, ImageEncoder
+
+        frozen = mode == "frozen"
+        config = {
+            "trunk": trunk.description,
+            "frozen": frozen,
+            "grids": list(FROZEN_GRIDS) if frozen else [1],
+            "channels": channels,
+            "size": self.size,
+            "side": self.cached_side(mode),
+            "augmentation": None if frozen else self.model_dump(include=set(AUGMENTATIONS)),
+        }
+        encoder = ImageEncoder(trunk, config)
+        if frozen:
+            about = f"{origin}, frozen; its feature maps are averaged whole and on a grid."
+            return Backbone(encoder, about, Recipe.for_heads(rows), EMBEDDING_NECK)
+        is_transformer = any("Attention" in type(part).__name__ for part in trunk.modules())
+        lr = 5e-5 if is_transformer else 5e-4
+        recipe = Recipe(epochs=30, batch_size=32, lr=lr, weight_decay=0.01, schedule="cosine")
+        return Backbone(encoder, f"{origin}, fine-tuned.", recipe)
+
+    @classmethod
+    def restore(cls, config: dict[str, Any], module: nn.Module | None) -> Encoder:
+        from stairwise._inputs.image.encoder import ImageEncoder
+
+        return ImageEncoder.restore(config, module)
+
+    def describe(self, mode: Mode) -> str:
+        if mode == "frozen":
+            return f"Only small heads were trained, on images of {self.size} pixels a side."
+        augmentations = {
+            f"rotation (up to {self.rotation:g}°)": self.rotation,
+            f"cropping (to at least {100 * self.crop:g}% of the area)": self.crop < 1,
+            f"stretching (by up to {self.aspect:.3g})": self.aspect > 1,
+            f"brightness (±{100 * self.brightness:g}%)": self.brightness,
+            f"pixel noise (SD {self.noise:.2g})": self.noise,
+            "horizontal flips": self.flip,
+        }
+        used = ", ".join(name for name, is_used in augmentations.items() if is_used)
+        varied = f"random {used}" if used else "no augmentation"
+        return f"All weights were fine-tuned at {self.size} pixels, with {varied}."

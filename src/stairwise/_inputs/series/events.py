@@ -1,0 +1,170 @@
+"""Read a long table of id, time, variable and value, and join it to the rows of a sheet."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from stairwise._errors import SHOWN_OF_EACH_KIND, Problems, StairwiseError
+from stairwise._inputs.base import Reading
+from stairwise._inputs.series.values import EVENT, Events
+from stairwise._inputs.table.values import LARGEST, spelled_twice
+from stairwise._limits import EVENT_ROWS
+from stairwise._options import SheetOptions
+from stairwise._sheets.dates import parse_times
+from stairwise._sheets.decimals import parse_numbers
+from stairwise._sheets.sheet import Sheet, read_sheet
+from stairwise._spelling import quote
+
+
+class _Parsed(NamedTuple):
+    """The valid events, each with its `row` in the sheet. The other fields are as in `Events`."""
+
+    events: pd.DataFrame
+    variables: tuple[str, ...]
+    timestamps: bool
+    notes: list[str]
+
+
+def read_events(
+    reading: Reading,
+    source: Path | pd.DataFrame,
+    *,
+    id_column: str,
+    event_columns: Sequence[str],
+    start_column: str | None,
+    horizon: float | None,
+    needed: bool,
+) -> Events:
+    """Read each row's events up to the horizon. If they are `needed`, finding none is an error."""
+    sheet, problems = reading.sheet, reading.problems
+    ids = sheet.cells(id_column)
+    for row in np.flatnonzero(ids == "").tolist():
+        where = sheet.where(row, sheet.column(id_column))
+        problems.add(
+            "An id is empty, so its events cannot be distinct. Fill it in.", where, row=row
+        )
+
+    options = SheetOptions(encoding=reading.options.encoding)
+    table = read_sheet(
+        source, event_columns, options, limit=EVENT_ROWS, remembered=sheet.remembered
+    )
+    events, variables, timestamps, notes = _parse(table, event_columns, ids, reading)
+    if needed and not len(events):
+        problems.raise_any()
+        raise StairwiseError(
+            f"No event in {table.name} belongs to an id in the column {id_column!r} of "
+            f"{sheet.name}. Ids are compared as text. Check --id and --event-columns."
+        )
+
+    events["time"] -= _starts(reading, start_column, events, timestamps)[events["row"]]
+    events = events.dropna(subset="time")
+    if horizon is not None:
+        # The slack is for timestamps, whose differences in hours are not exact.
+        late = events["time"] > horizon + 1e-7
+        if late.any():
+            notes.append(f"{late.sum():,} events after the horizon were left out.")
+        events = events[~late]
+
+    # Sorting by all four makes the result independent of the order of the file's rows.
+    keys = np.stack([events[key].to_numpy(float) for key in ("value", "variable", "time", "row")])
+    keys = keys[:, np.lexsort(keys)]
+    value, variable, time, owner = keys[:, np.diff(keys, prepend=np.nan).any(axis=0)]
+    packed = np.empty(len(owner), EVENT)
+    packed["time"], packed["variable"] = time, variable
+    packed["value"] = value.clip(-LARGEST, LARGEST)
+    counts = np.bincount(owner.astype(np.int64), minlength=len(ids))
+    if not counts.all():
+        notes.append(f"{(counts == 0).sum():,} of {len(ids):,} stays have no events.")
+    if _begin_late(packed["time"], counts):
+        notes.append(
+            "Most stays begin long after time 0, so their events share a few time bins. If "
+            "the times do not count from each stay's start, give --start, or write them as dates."
+        )
+    return Events(packed, counts, variables, timestamps, tuple(notes))
+
+
+def _parse(table: Sheet, event_columns: Sequence[str], ids: pd.Series, reading: Reading) -> _Parsed:
+    options, problems = reading.options, reading.problems
+    names = [table.column(name) for name in event_columns] or list(table.frame.columns)
+    if len(names) != 4:
+        raise StairwiseError(
+            f"{table.name} has {len(names)} columns ({', '.join(names[:12])}), but events have "
+            "four: id, time, variable and value. Name those with --event-columns."
+        )
+    id_name, time_name, variable_name, value_name = names
+    if (ids == id_name).any():
+        raise StairwiseError(f"{table.name} has no header. Add one above: id,time,variable,value")
+    stay_of_row, stays = pd.factorize(ids.mask(ids == ""))
+    codes, distinct = pd.factorize(table.cells(id_name))
+    stay = stays.get_indexer(distinct)[codes]
+    codes, distinct = pd.factorize(table.cells(variable_name))
+    variable, variables = pd.factorize(distinct.str.normalize("NFC"), sort=True)
+    variable = variable[codes]
+    # The faults of times are noted below, against the stay and not the events' own row.
+    time_faults = Problems()
+    time, timestamps = parse_times(table, time_name, options, time_faults)
+    time_faults.drop_rows()
+    time_faults.raise_any()
+    value, is_word = parse_numbers(table, value_name, options.decimal)
+
+    measured = (stay >= 0) & ~np.isnan(value)
+    nameless = (variables == "")[variable]
+    faults = {
+        "An event's value is not a number. Correct or empty it; give findings number codes.": (
+            value_name,
+            (stay >= 0) & is_word,
+        ),
+        "An event has no time that can be read. Give a number or a timestamp.": (
+            time_name,
+            measured & np.isnan(time),
+        ),
+        "An event names no variable. Fill it in.": (variable_name, measured & nameless),
+    }
+    rows = pd.DataFrame({"stay": stay_of_row, "row": np.arange(len(ids))})
+    for kind, (column, faulty) in faults.items():
+        lines = pd.DataFrame({"stay": stay[faulty], "line": np.flatnonzero(faulty)})
+        shown = lines.groupby("stay").head(SHOWN_OF_EACH_KIND).merge(rows)
+        cells = table.cells(column)
+        for line, row in zip(shown["line"].tolist(), shown["row"].tolist(), strict=True):
+            problems.add(
+                kind, f"{table.where(line, column)}: {quote(str(cells.iat[line]))}", row=row
+            )
+
+    notes = list(table.notes)
+    if unmatched := np.count_nonzero(stay < 0):
+        notes.append(f"{unmatched:,} of {len(stay):,} events have an id that the sheet lacks.")
+    if spelled_twice(variables):
+        notes.append("Some variables differ only in case or spacing. Make them one, if they are.")
+    events = pd.DataFrame({"stay": stay, "time": time, "variable": variable, "value": value})
+    valid = events[measured & ~nameless & ~np.isnan(time)]
+    return _Parsed(valid.merge(rows), tuple(variables), timestamps, notes)
+
+
+def _starts(
+    reading: Reading, start_column: str | None, events: pd.DataFrame, timestamps: bool
+) -> np.ndarray:
+    """Return the time at which each row's stay starts."""
+    sheet = reading.sheet
+    rows = range(len(sheet.frame))
+    if not start_column:
+        first = events.groupby("row")["time"].min().reindex(rows).to_numpy()
+        return first if timestamps else np.zeros(len(rows))
+    column = sheet.column(start_column)
+    starts, dated = parse_times(sheet, column, reading.options, reading.problems)
+    if len(events) and not np.isnan(starts).all() and dated != timestamps:
+        raise StairwiseError(
+            f"The column {column!r} of {sheet.name} holds {'timestamps' if dated else 'numbers'} "
+            "and the events' times do not. Give both as timestamps, or both as numbers."
+        )
+    return starts
+
+
+def _begin_late(times: np.ndarray, counts: np.ndarray) -> bool:
+    ends, counts = np.cumsum(counts)[counts > 0], counts[counts > 0]
+    first, last = times[ends - counts], times[ends - 1]
+    return bool(len(ends) and np.median(first) > 5 * np.median(last - first) > 0)

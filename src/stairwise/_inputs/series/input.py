@@ -1,0 +1,123 @@
+"""Irregular time series as a kind of input."""
+
+from __future__ import annotations
+
+import logging
+from typing import TYPE_CHECKING, Annotated, Any, Self, cast
+
+import numpy as np
+import pandas as pd
+from pydantic import InstanceOf, model_validator
+
+from stairwise._errors import StairwiseError, unknown
+from stairwise._inputs.base import Backbone, Reading, Values
+from stairwise._inputs.series.events import read_events
+from stairwise._inputs.series.values import SeriesValues
+from stairwise._inputs.table.input import InputWithFeatures
+from stairwise._inputs.table.values import read_features, read_new_features
+from stairwise._options import Mode
+from stairwise._options.base import Accepts, Location, Names, Positive, option
+from stairwise._options.recipe import Recipe
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from stairwise._inputs.encoder import Encoder
+    from stairwise._inputs.series.values import Events
+
+log = logging.getLogger("stairwise")
+
+EventTable = Annotated[InstanceOf[pd.DataFrame] | Location, Accepts("PathLike | DataFrame")]
+# The settings of the CONDOR paper's GRU-D.
+RECIPE = Recipe(
+    epochs=100, batch_size=256, lr=1e-3, weight_decay=1e-4, optimizer="adam", patience=10
+)
+
+
+class SeriesInput(InputWithFeatures):
+    """A long table of events, joined to the sheet by id, and any static feature columns."""
+
+    title = "Time series"
+    kind = "series"
+    selector = "events"
+    noun = "record"
+    default_backbone = "gru-d"
+    modes = ("finetune",)
+    column_options = ("id", "start", "features")
+    path_options = ("events",)
+    fixed_options = ("features", "categories", "horizon")
+    encoder_options = ("steps",)
+
+    events: EventTable | None = option(None, "A long table of id, time, variable and value.")
+    id: str = option(None, "The sheet's column that matches the events' id.")
+    event_columns: Names = option((), "The events' id, time, variable and value columns.")
+    start: str | None = option(None, "The column of each stay's start; else its first timestamp.")
+    horizon: Positive | None = option(None, "Leave out later events; in hours for timestamps.")
+    steps: int = option(50, "The most time bins per stay.", ge=1, le=2000)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self.id:
+            raise ValueError("--events needs --id, the column that they match.")
+        if len(self.event_columns) not in (0, 4):
+            raise ValueError("--event-columns takes four names: id, time, variable and value.")
+        return self
+
+    @classmethod
+    def choose_mode(cls, asked: Mode | None) -> Mode:
+        if asked == "frozen":
+            raise StairwiseError("GRU-D has no pretrained weights to freeze. Leave --mode out.")
+        return "finetune"
+
+    @property
+    def group_column(self) -> str:
+        return self.id
+
+    def read(self, reading: Reading, groups: np.ndarray, mode: Mode) -> SeriesValues:
+        events = self._read_events(reading, needed=True)
+        return SeriesValues(events, read_features(reading, self.features, self.categories, groups))
+
+    def read_new(self, reading: Reading, encoder: Encoder) -> SeriesValues:
+        events = self._read_events(reading, needed=False)
+        for note in events.notes:
+            log.warning("%s", note)
+        return SeriesValues(events, read_new_features(reading, encoder.config["static"]))
+
+    def _read_events(self, reading: Reading, *, needed: bool) -> Events:
+        if self.events is None:
+            raise StairwiseError("This model grades time series. Name their file with --events.")
+        return read_events(
+            reading,
+            self.events,
+            id_column=self.id,
+            event_columns=self.event_columns,
+            start_column=self.start,
+            horizon=self.horizon,
+            needed=needed,
+        )
+
+    def backbone(self, name: str, training: Values, mode: Mode) -> Backbone:
+        from stairwise._inputs.series.encoder import SeriesEncoder
+
+        if name != self.default_backbone:
+            raise unknown("backbone for series", name, [self.default_backbone])
+        series = cast(SeriesValues, training)
+        encoder = SeriesEncoder.fit(series, self.steps)
+        config, bins = encoder.config, encoder.config["bins"]
+        width = f"{bins['width']:g} h" if config["timestamps"] else f"width {bins['width']:g}"
+        about = (
+            f"A GRU-D of {config['hidden']} units trained from scratch on "
+            f"{len(config['variables'])} variables, averaged in {bins['steps']} time bins of {width}"
+        )
+        if static := len(series.static.columns):
+            about += f", with {static} static {'column' if static == 1 else 'columns'}"
+        return Backbone(encoder, f"{about}.", RECIPE)
+
+    @classmethod
+    def restore(cls, config: dict[str, Any], module: nn.Module | None) -> Encoder:
+        from stairwise._inputs.series.encoder import SeriesEncoder
+
+        return SeriesEncoder(config)
+
+    def describe(self, mode: Mode) -> str:
+        return f"Events after time {self.horizon:g} were left out." if self.horizon else ""

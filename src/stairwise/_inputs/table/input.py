@@ -1,0 +1,103 @@
+"""Table columns as a kind of input."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import TYPE_CHECKING, Any, Self, cast
+
+import numpy as np
+
+from stairwise._errors import StairwiseError, unknown
+from stairwise._inputs.base import Backbone, Input, Reading, Values
+from stairwise._inputs.table.values import (
+    FEWEST_GROUPS,
+    TableValues,
+    read_features,
+    read_new_features,
+)
+from stairwise._options import Mode
+from stairwise._options.base import Names, option
+from stairwise._options.recipe import NeckShape, Recipe
+from stairwise._sheets.sheet import Sheet
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from stairwise._inputs.encoder import Encoder
+
+REST = "rest"
+NECKS = {
+    "mlp": NeckShape(hidden=(128, 128), dropout=0.3, linear_path=True),
+    "linear": NeckShape(),
+}
+
+
+class InputWithFeatures(Input):
+    """An input that reads feature columns: a table, or a series with static columns."""
+
+    features: Names = option((), "Table columns: a,b or 'rest' for all not otherwise named.")
+    categories: Names = option((), "Features to read as categories, though they hold numbers.")
+
+    def columns(self) -> dict[str, str]:
+        return {name: role for name, role in super().columns().items() if name != REST}
+
+    def in_sheet(self, sheet: Sheet, taken: Collection[str]) -> Self:
+        features = [sheet.column(name) for name in self.features if name != REST]
+        if REST in self.features:
+            used = {*taken, *map(sheet.column, self.columns()), *sheet.unnamed}
+            features += [sheet.column(name) for name in sheet.frame.columns if name not in used]
+        return super().in_sheet(sheet, taken).replace(features=list(dict.fromkeys(features)))
+
+
+class TableInput(InputWithFeatures):
+    """Columns of numbers and categories. The backbone names the network on top of them."""
+
+    title = "Tables"
+    kind = "table"
+    selector = "features"
+    default_backbone = "mlp"
+    column_options = ("features",)
+    fixed_options = ("features", "categories")
+
+    def read(self, reading: Reading, groups: np.ndarray, mode: Mode) -> TableValues:
+        if not self.features:
+            raise StairwiseError(
+                f"--features rest: {reading.sheet.name} has no other named column."
+            )
+        return read_features(reading, self.features, self.categories, groups)
+
+    def read_new(self, reading: Reading, encoder: Encoder) -> TableValues:
+        return read_new_features(reading, encoder.config)
+
+    def backbone(self, name: str, training: Values, mode: Mode) -> Backbone:
+        from stairwise._inputs.table.encoder import TableEncoder, describe_columns
+
+        if name not in NECKS:
+            raise unknown("backbone for tables", name, NECKS)
+        columns = describe_columns(cast(TableValues, training))
+        encoder = TableEncoder(columns)
+        if not encoder.width:
+            raise StairwiseError(
+                "No feature can be learned from: there are no numbers, and no category that "
+                f"{FEWEST_GROUPS} training groups share. For free text, use --text."
+            )
+        about = (
+            f"{'A linear model' if name == 'linear' else 'A small network'} trained from scratch "
+            f"on {len(columns['numbers'])} numeric and {len(columns['categories'])} categorical "
+            "columns, with robust scaling and piecewise-linear encoding fitted on training rows."
+        )
+        recipe = Recipe(
+            epochs=150,
+            batch_size=max(Recipe.for_heads(len(training)).batch_size, 64),
+            # Each step moves every weight, so wider inputs need a lower learning rate.
+            lr=round(0.01 * min(1, (200 / encoder.width) ** 0.5), 5),
+            weight_decay=0.1,
+            patience=10,
+        )
+        return Backbone(encoder, about, recipe, NECKS[name])
+
+    @classmethod
+    def restore(cls, config: dict[str, Any], module: nn.Module | None) -> Encoder:
+        from stairwise._inputs.table.encoder import TableEncoder
+
+        return TableEncoder(config)

@@ -1,0 +1,60 @@
+"""Texts as a kind of input."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from stairwise._inputs.backbone_names import public_name
+from stairwise._inputs.base import Backbone, Input, Reading, Values
+from stairwise._inputs.text.values import TextValues, read_texts
+from stairwise._options import Mode
+from stairwise._options.base import option
+from stairwise._options.recipe import EMBEDDING_NECK, Recipe
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from stairwise._inputs.encoder import Encoder
+
+FINETUNING = Recipe(epochs=3, batch_size=32, lr=5e-5, weight_decay=0.01, schedule="cosine")
+
+
+class TextInput(Input):
+    """A column of texts."""
+
+    title = "Texts"
+    kind = selector = noun = "text"
+    default_backbone = "sentence-transformers/all-MiniLM-L6-v2"
+    modes = ("frozen", "finetune")
+    pretrained = True
+    column_options = ("text",)
+
+    text: str = option(None, "The column of texts.")
+
+    def read(self, reading: Reading, groups: np.ndarray, mode: Mode) -> TextValues:
+        return read_texts(reading.sheet, self.text)
+
+    def backbone(self, name: str, training: Values, mode: Mode) -> Backbone:
+        from stairwise._inputs.text.encoder import TextEncoder
+
+        encoder = TextEncoder.load(name, frozen=mode == "frozen")
+        origin = f"The pretrained text encoder {public_name(name)}"
+        length = f"on up to {encoder.config['length']} tokens"
+        if mode == "finetune":
+            return Backbone(encoder, f"{origin}, fine-tuned, {length}.", FINETUNING)
+        depths = len(encoder.config["layers"]) + 1
+        about = f"{origin}, frozen and read at {depths} depths, {length}."
+        return Backbone(encoder, about, Recipe.for_heads(len(training)), EMBEDDING_NECK)
+
+    @classmethod
+    def restore(cls, config: dict[str, Any], module: nn.Module | None) -> Encoder:
+        from stairwise._inputs.text.encoder import TextEncoder
+
+        return TextEncoder.restore(config)
+
+    def describe(self, mode: Mode) -> str:
+        if mode == "frozen":
+            return "Only small heads were trained."
+        return "All weights were fine-tuned."

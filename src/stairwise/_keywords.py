@@ -1,0 +1,146 @@
+"""The keywords of the public functions, for editors. scripts/write_keywords.py writes this file."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Literal, TypedDict
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+    from pandas import DataFrame
+    from torch.nn import Module
+
+    from stairwise._options.base import PathLike
+    from stairwise._ordinal.methods import Method
+
+    BackboneLike = PathLike | Module | Mapping[str, Module]
+
+
+class PredictKeywords(TypedDict, total=False):
+    image: str | None
+    """The column of image paths."""
+    root: PathLike | None
+    """The folder that paths start from; else the sheet's."""
+    text: str | None
+    """The column of texts."""
+    events: PathLike | DataFrame | None
+    """A long table of id, time, variable and value."""
+    id: str | None
+    """The sheet's column that matches the events' id."""
+    event_columns: str | Sequence[str] | None
+    """The events' id, time, variable and value columns."""
+    start: str | None
+    """The column of each stay's start; else its first timestamp."""
+    worksheet: str | None
+    """The worksheet to read, where a workbook has several."""
+    encoding: str | None
+    """The text encoding, such as cp1252, if not detected."""
+    decimal: Literal[".", ","] | None
+    """The decimal mark in numbers like 1,234."""
+    date_order: Literal["dmy", "mdy"] | None
+    """How to read dates like 01/02/2024."""
+
+
+class FitKeywords(PredictKeywords, total=False):
+    target: str | Sequence[str] | None
+    """The graded columns: a,b."""
+    levels: str | Sequence[object] | Mapping[str, Sequence[object]] | None
+    """The scale, lowest first: 'None,(+),+,++,+++'."""
+    group: str | None
+    """The column that must not straddle a split: the patient."""
+    skip_bad_rows: bool | None
+    """Leave out rows that have a fault, and list them. Default: False."""
+    size: int | None
+    """The side of the images as the network sees them. Default: 224."""
+    channels: int | None
+    """1 (grey) or 3 (colour); else as the images are."""
+    rotation: float | None
+    """Fine-tuning: rotate by up to these degrees. Default: 15."""
+    aspect: float | None
+    """Fine-tuning: stretch by up to this ratio. Default: 1.333."""
+    crop: float | None
+    """Fine-tuning: the least share of the area kept. Default: 0.08."""
+    brightness: float | None
+    """Fine-tuning: vary brightness by this share. Default: 0.4."""
+    noise: float | None
+    """Fine-tuning: the SD of pixel noise. Default: 0.0003922."""
+    flip: bool | None
+    """Fine-tuning: mirror half of the images, left to right. Default: False."""
+    features: str | Sequence[str] | None
+    """Table columns: a,b or 'rest' for all not otherwise named."""
+    categories: str | Sequence[str] | None
+    """Features to read as categories, though they hold numbers."""
+    horizon: float | None
+    """Leave out later events; in hours for timestamps."""
+    steps: int | None
+    """The most time bins per stay. Default: 50."""
+    folds: int | None
+    """The number of cross-validation folds. Default: 5."""
+    split: str | None
+    """A column of train, val and test to use as the split."""
+    backbone: BackboneLike | Sequence[BackboneLike] | None
+    """timm names, Hugging Face names or folders: a,b."""
+    mode: Literal["frozen", "finetune"] | None
+    """Train only heads on a frozen backbone, or all weights."""
+    seed: int | None
+    """The seed of the split and of the training. Default: 0."""
+    repeats: int | None
+    """Trainings per fold, each with its own seed. Default: 1."""
+    epochs: int | None
+    """Passes over the training rows, at most."""
+    batch_size: int | None
+    """Rows per step."""
+    lr: float | Mapping[str, float] | None
+    """The initial learning rate."""
+    weight_decay: float | None
+    """The optimiser's weight decay."""
+    optimizer: Literal["adamw", "adam", "sgd"] | None
+    """The optimiser."""
+    schedule: Literal["cosine", "constant"] | None
+    """The learning rate schedule."""
+    patience: int | None
+    """Stop after this many epochs without a gain."""
+    class_weight: Literal["balanced"] | None
+    """Weigh all levels equally in the loss."""
+    metric: (
+        Literal[
+            "kappa",
+            "kappa-linear",
+            "kappa-quadratic",
+            "accuracy",
+            "mae",
+            "macro-mae",
+            "bce",
+            "emd",
+            "cost",
+        ]
+        | None
+    )
+    """What to recommend by; cost if given --costs. Default: kappa-quadratic."""
+    costs: str | ArrayLike | Mapping[str, ArrayLike] | None
+    """Costs by true (row) and given level: '0,1;5,0'."""
+    coverage: float | None
+    """How often a range of levels should hold the truth. Default: 0.9."""
+    device: str | None
+    """cpu, cuda, cuda:1 or mps; auto takes the best one present. Default: auto."""
+    workers: int | None
+    """Start a local Dask cluster of this many workers."""
+    scheduler: str | None
+    """Join the Dask scheduler at this address."""
+    cache: PathLike | None
+    """The folder for decoded images and embeddings."""
+
+
+class CompareKeywords(FitKeywords, total=False):
+    test: float | Literal["all"] | None
+    """The share of groups to test on, or 'all'. Default: 0.2."""
+    time: str | None
+    """A column of dates: test on the latest groups."""
+    test_from: str | None
+    """With --time: test on the groups from this date on."""
+    methods: str | Sequence[str | Method] | None
+    """Methods, 'paper' or 'all'. Default: paper,condor,coral,softmax."""
+    resamples: int | None
+    """Resamples behind each 95% interval. Default: 2000."""
+    gallery: int | None
+    """Show this many of the worst disagreements. Default: 0."""

@@ -1,0 +1,82 @@
+"""The learner that trains all weights of a network: a pretrained one, or one from scratch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from stairwise._inputs.encoder import Encoder, Source
+from stairwise._learners.base import Job, Predictor, Workload
+from stairwise._learners.files import Trained
+from stairwise._learners.network_loop import train_network
+from stairwise._learners.neural import NetworkPredictor, NeuralLearner, weight_bytes
+from stairwise._learners.optimization import derive_seed
+from stairwise._networks.heads import StackedHeads
+from stairwise._networks.network import Network
+from stairwise._networks.passes import apply
+from stairwise._ordinal.methods import Layout
+from stairwise._progress import Advance
+
+
+class FineTuner(NeuralLearner):
+    """Trains one network per method and member, and keeps a checkpoint of each epoch."""
+
+    name = "finetune"
+
+    def divide(self, job: Job) -> list[Job]:
+        members = range(len(job.member_folds))
+        return [
+            replace(job, methods=(method,), member=member)
+            for method in job.methods
+            for member in members
+        ]
+
+    def fit(self, job: Job, device: torch.device, advance: Advance) -> Iterator[Trained]:
+        (method,), member = job.methods, job.member or 0
+        fold, seed = job.member_folds[member], derive_seed(job.seed, *divmod(member, job.repeats))
+        network = self._network(job, job.layout(method))
+        network.heads.initialise([seed])
+        source = network.backbone.prepare(job.cohort.values, job.runtime.cache)
+        checkpoint = job.path(method).with_suffix(".epoch")
+        curve = train_network(
+            network,
+            source,
+            job.cohort.ranks,
+            fold,
+            recipe=self.recipe,
+            seed=seed,
+            device=device,
+            checkpoint=checkpoint,
+            advance=advance,
+        )
+        held_out = np.concatenate([fold.val, job.partition.test])
+        val, test = np.split(apply(network, source, held_out, device).numpy(), [len(fold.val)], 1)
+        yield Trained(method, network.state_dict(), [val[0]], test, [curve])
+        checkpoint.unlink(missing_ok=True)
+
+    def workload(self, jobs: list[Job], encoder: Encoder, source: Source, device: str) -> Workload:
+        trainings, fold = sum(job.trainings for job in jobs), jobs[0].partition.folds[0]
+        # A validation case needs no backward pass, and so costs about a third.
+        per_epoch = len(fold.train) + len(fold.val) // 3
+        # Beside the trainings there are the start, a checkpoint with its optimiser, and the model.
+        copies = trainings + 4 + len(jobs[0].member_folds)
+        return Workload(
+            passes=trainings * self.recipe.epochs * per_epoch,
+            trial_batch=self.recipe.batch_size,
+            backward=True,
+            disk=copies * weight_bytes(encoder),
+        )
+
+    def predictor(self, job: Job, layout: Layout, weights: list[dict[str, Tensor]]) -> Predictor:
+        networks = [self._network(job, layout) for _ in weights]
+        for network, state in zip(networks, weights, strict=True):
+            network.load_state_dict(state)
+        return NetworkPredictor.of(networks)
+
+    def _network(self, job: Job, layout: Layout) -> Network:
+        encoder = job.load_encoder()
+        return Network(encoder, None, StackedHeads(1, encoder.width, self.neck, layout))

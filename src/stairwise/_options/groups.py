@@ -1,0 +1,156 @@
+"""The option groups that do not depend on the kind of input."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import model_validator
+
+from stairwise._options.base import (
+    Accepts,
+    Costs,
+    Count,
+    Levels,
+    Location,
+    Names,
+    Options,
+    Positive,
+    Share,
+    option,
+)
+
+Mode = Literal["frozen", "finetune"]
+Metric = Literal[
+    "kappa", "kappa-linear", "kappa-quadratic", "accuracy", "mae", "macro-mae", "bce", "emd", "cost"
+]
+Methods = Annotated[Names, Accepts("str | Sequence[str | Method]")]
+Backbones = Annotated[Names, Accepts("BackboneLike | Sequence[BackboneLike]")]
+
+
+class SheetOptions(Options):
+    """How a sheet is read, where the file itself is ambiguous."""
+
+    title = "Sheet"
+
+    worksheet: str | None = option(None, "The worksheet to read, where a workbook has several.")
+    encoding: str | None = option(None, "The text encoding, such as cp1252, if not detected.")
+    decimal: Literal[".", ","] | None = option(None, "The decimal mark in numbers like 1,234.")
+    date_order: Literal["dmy", "mdy"] | None = option(None, "How to read dates like 01/02/2024.")
+
+
+class LabelOptions(Options):
+    """Which columns hold the labels and the groups."""
+
+    title = "Labels"
+
+    target: Names = option((), "The graded columns: a,b.")
+    levels: Levels | None = option(None, "The scale, lowest first: 'None,(+),+,++,+++'.")
+    group: str | None = option(None, "The column that must not straddle a split: the patient.")
+    skip_bad_rows: bool = option(False, "Leave out rows that have a fault, and list them.")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if len(set(self.target)) < len(self.target):
+            raise ValueError("--target names a column twice.")
+        return self
+
+
+class SplitOptions(Options):
+    """How the groups are divided into training, validation and test sets."""
+
+    title = "Split"
+
+    test: Share | Literal["all"] = option(0.2, "The share of groups to test on, or 'all'.")
+    folds: int = option(5, "The number of cross-validation folds.", ge=2, le=100)
+    split: str | None = option(None, "A column of train, val and test to use as the split.")
+    time: str | None = option(None, "A column of dates: test on the latest groups.")
+    test_from: str | None = option(None, "With --time: test on the groups from this date on.")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.test_from and not self.time:
+            raise ValueError("--test-from needs --time, the column of dates.")
+        if [bool(self.split), bool(self.time), self.test == "all"].count(True) > 1:
+            raise ValueError("Choose one of --split, --time and --test all.")
+        return self
+
+
+class TrainingOptions(Options):
+    """What is trained, and how. A default of None depends on the input, mode and backbone."""
+
+    title = "Training"
+
+    methods: Methods = option(("paper", "condor", "coral", "softmax"), "Methods, 'paper' or 'all'.")
+    backbone: Backbones = option((), "timm names, Hugging Face names or folders: a,b.")
+    mode: Mode | None = option(None, "Train only heads on a frozen backbone, or all weights.")
+    seed: int = option(0, "The seed of the split and of the training.", ge=0, lt=2**31)
+    repeats: int = option(1, "Trainings per fold, each with its own seed.", ge=1, le=100)
+    epochs: Count | None = option(None, "Passes over the training rows, at most.")
+    batch_size: Count | None = option(None, "Rows per step.")
+    lr: Positive | dict[str, Positive] | None = option(None, "The initial learning rate.")
+    weight_decay: float | None = option(None, "The optimiser's weight decay.", ge=0)
+    optimizer: Literal["adamw", "adam", "sgd"] | None = option(None, "The optimiser.")
+    schedule: Literal["cosine", "constant"] | None = option(None, "The learning rate schedule.")
+    patience: Count | None = option(None, "Stop after this many epochs without a gain.")
+    class_weight: Literal["balanced"] | None = option(None, "Weigh all levels equally in the loss.")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self.methods:
+            raise ValueError("--methods needs at least one name.")
+        return self
+
+
+class SelectionOptions(Options):
+    """How trained models are chosen, scored and reported. None of this affects training."""
+
+    title = "Selection and scoring"
+
+    metric: Metric = option("kappa-quadratic", "What to recommend by; cost if given --costs.")
+    costs: Costs | None = option(None, "Costs by true (row) and given level: '0,1;5,0'.")
+    coverage: Share = option(0.9, "How often a range of levels should hold the truth.")
+    resamples: int = option(2000, "Resamples behind each 95% interval.", ge=100, le=100_000)
+    gallery: int = option(0, "Show this many of the worst disagreements.", ge=0, le=200)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_to_cost(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return given if given.get("costs") is None else {"metric": "cost", **given}
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.metric == "cost" and self.costs is None:
+            raise ValueError("--metric cost needs --costs.")
+        return self
+
+
+class RuntimeOptions(Options):
+    """Where the work runs."""
+
+    title = "Running"
+
+    device: str = option("auto", "cpu, cuda, cuda:1 or mps; auto takes the best one present.")
+    workers: Count | None = option(None, "Start a local Dask cluster of this many workers.")
+    scheduler: str | None = option(None, "Join the Dask scheduler at this address.")
+    cache: Location | None = option(None, "The folder for decoded images and embeddings.")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.workers and self.scheduler:
+            raise ValueError("Choose one of --workers and --scheduler.")
+        return self
+
+
+class ScoreOptions(SheetOptions):
+    """The options of `score`."""
+
+    title = "Options"
+
+    truth: Names = option((), "The column of true grades, or several: a,b.", min_length=1)
+    pred: Names = option((), "The column of given grades, or several: a,b.", min_length=1)
+    levels: Names | None = option(None, "The scale, lowest first: 'None,(+),+,++,+++'.")
+    group: str | None = option(None, "The column that the intervals resample: the patient.")
+    by: str | None = option(None, "A column of subgroups, such as site or sex.")
+    out: Location | None = option(None, "A sheet to write the scores to.")
+    resamples: int = option(2000, "Resamples behind each 95% interval.", ge=100, le=100_000)
+    seed: int = option(0, "The seed of the resamples.", ge=0, lt=2**31)

@@ -1,0 +1,20 @@
+"""The method that stands for a learner which is not a neural network."""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+from stairwise._ordinal.methods.base import Method
+from stairwise._ordinal.ops import Array, Ops
+
+
+class LearnerMethod(Method):
+    """A method whose outputs are log-probabilities, given by the learner that `learner` names.
+
+    Any learner that gives probabilities thus gets the same calibration and decoders as a network.
+    """
+
+    learner: ClassVar[str]
+
+    def log_probabilities(self, ops: Ops, outputs: Array, num_levels: int) -> Array:
+        return ops.log_softmax(outputs)

@@ -1,0 +1,158 @@
+"""Read and check all data of a study, and split it. This needs no deep-learning framework."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from stairwise._cache import cache_root
+from stairwise._cohort import checks
+from stairwise._cohort.cohort import Cohort
+from stairwise._cohort.labels import read_split
+from stairwise._cohort.reading import open_label_sheet, read_cohort, rows_to_skip
+from stairwise._cohort.splits import Partition, make_partitions, split_by_time
+from stairwise._inputs.base import Reading
+from stairwise._options import SplitOptions
+from stairwise._ordinal.metrics.weights import cost_matrices
+from stairwise._sheets.dates import parse_moment, parse_times
+from stairwise._sheets.sheet import Sheet
+from stairwise._study.options import StudyOptions
+
+
+@dataclass(frozen=True, eq=False)
+class StudyData:
+    """A cohort and its split.
+
+    Attributes:
+        options: The study's options, with the sheet's own column names and the scales filled in.
+        partitions: One partition or, under --test all, one per outer fold and then the refit.
+        warnings: Doubts about the data, for the report.
+        skipped: The reason for each data row of the sheet that was left out.
+    """
+
+    options: StudyOptions
+    cohort: Cohort
+    partitions: tuple[Partition, ...]
+    warnings: list[str]
+    skipped: dict[int, str]
+
+    @property
+    def test(self) -> np.ndarray:
+        """The positions of all test cases, partition by partition."""
+        return np.concatenate([partition.test for partition in self.partitions])
+
+    @cached_property
+    def hashes(self) -> dict[str, str]:
+        """Hashes by which a resumed study tells which part of its data has changed."""
+        cohort = self.cohort
+        levels = {target: scale.levels for target, scale in cohort.scales.items()}
+        split = [
+            rows
+            for partition in self.partitions
+            for rows in (partition.fitting, partition.test, *(f.val for f in partition.folds))
+        ]
+        return {
+            "labels": _hash(levels, cohort.rows, cohort.ranks),
+            "groups": _hash(cohort.groups.tolist()),
+            "inputs": cohort.values.digest(),
+            "split": _hash([len(rows) for rows in split], *split),
+        }
+
+
+def read_study_data(
+    source: Path | pd.DataFrame, options: StudyOptions, *, has_test: bool = True
+) -> StudyData:
+    """Read everything, raise all faults together, and cut the split."""
+    sheet, options = _open(source, options)
+    split, is_grouped = options.split, bool(options.labels.group)
+    reading = Reading(sheet, options.sheet, cache=cache_root(options.runtime.cache))
+    problems = reading.problems
+    cohort = read_cohort(reading, options.labels, options.input, options.mode)
+    sides = read_split(sheet, split.split, problems) if split.split else None
+    if sides is not None:
+        checks.find_shared_groups(sheet, cohort.groups, sides, problems, named=is_grouped)
+    times, test_start = _read_times(reading, split) if has_test else (None, None)
+
+    skipped = rows_to_skip(problems, len(sheet), allowed=options.labels.skip_bad_rows)
+    rows = np.setdiff1d(cohort.rows, list(skipped))
+    warnings = list(sheet.notes)
+    if skipped:
+        warnings.append(f"Rows left out for a fault: {len(skipped):,} of {len(sheet):,}.")
+    if sides is not None:
+        sides = sides[rows]
+    if times is not None:
+        share = float(split.test)
+        sides = split_by_time(times[rows], cohort.groups[rows], share=share, start=test_start)
+        if late := rows[sides == ""].tolist():
+            reason = "dates from the test period, but its group was seen before"
+            skipped |= {row: f"{sheet.where(row)}: {reason}." for row in late}
+            warnings.append(
+                f"Rows of the test period left out because their group was seen before it: "
+                f"{len(late):,}. Such groups train on their earlier rows only."
+            )
+        rows, sides = rows[sides != ""], sides[sides != ""]
+    if skipped:
+        cohort = cohort.select(rows)
+
+    partitions = make_partitions(
+        cohort.ranks, cohort.groups, split, options.training.seed, sides=sides, test=has_test
+    )
+    checks.find_unlearnable(cohort.scales, cohort.ranks, partitions, problems)
+    problems.raise_any()
+    cost_matrices(
+        options.selection.costs, cohort.scales
+    )  # Wrong costs are refused before training.
+    if sides is not None and not has_test and (unused := int((sides == "test").sum())):
+        warnings.append(f"Rows that --split marks as test, and that stay unused: {unused:,}.")
+    warnings += checks.group_warnings(cohort.groups, named=is_grouped)
+    warnings += checks.label_warnings(cohort.scales, cohort.ranks, cohort.groups, partitions)
+    warnings += cohort.values.warnings(cohort.labels)
+    levels = {target: scale.levels for target, scale in cohort.scales.items()}
+    options = replace(options, labels=options.labels.replace(levels=levels))
+    return StudyData(options, cohort, partitions, warnings, dict(sorted(skipped.items())))
+
+
+def _open(source: Path | pd.DataFrame, options: StudyOptions) -> tuple[Sheet, StudyOptions]:
+    """Open the sheet, and return it with options that spell the columns as it does."""
+    labels, split, costs = options.labels, options.split, options.selection.costs
+    group = labels.group or options.input.group_column
+    named = {"group": group, "split": split.split, "time": split.time}
+    named = {option: column for option, column in named.items() if column}
+    roles = {str(column): option for option, column in named.items()} | options.input.columns()
+    sheet = open_label_sheet(source, labels.target, roles, options.sheet)
+
+    real = {option: sheet.column(str(column)) for option, column in named.items()}
+    targets = [sheet.column(target) for target in labels.target]
+    if isinstance(costs, Mapping):
+        costs = {sheet.column(target): matrix for target, matrix in costs.items()}
+    return sheet, replace(
+        options,
+        input=options.input.in_sheet(sheet, taken={*targets, *real.values()}),
+        labels=labels.replace(target=targets, group=real.get("group")),
+        split=split.replace(split=real.get("split"), time=real.get("time")),
+        selection=options.selection.replace(costs=costs),
+    )
+
+
+def _read_times(reading: Reading, split: SplitOptions) -> tuple[np.ndarray | None, float | None]:
+    """Return each row's time, and the start of the test period, where the options give them."""
+    if not split.time:
+        return None, None
+    times, is_timestamp = parse_times(reading.sheet, split.time, reading.options, reading.problems)
+    if not split.test_from or np.isnan(times).all():
+        return times, None
+    return times, parse_moment(split.test_from, is_timestamp, reading.options)
+
+
+def _hash(description: object, *arrays: np.ndarray) -> str:
+    digest = hashlib.sha256(json.dumps(description).encode())
+    for array in arrays:
+        digest.update(array.astype("<i8").tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,46 @@
+"""Migrate a format-1 study.toml, which listed the user's choices and all defaults together."""
+
+from __future__ import annotations
+
+from typing import Any
+
+# Every format-1 study.toml has all of these keys, whether or not they applied.
+DEFAULTS = {
+    "features": [],
+    "categories": [],
+    "event_columns": [],
+    "skip_bad_rows": False,
+    "test": 0.2,
+    "folds": 5,
+    "coverage": 0.9,
+    "resamples": 2000,
+    "seed": 0,
+    "repeats": 1,
+    "size": 224,
+    "rotation": 15.0,
+    "aspect": 4 / 3,
+    "crop": 0.08,
+    "brightness": 0.4,
+    "noise": 0.1 / 255,
+    "flip": False,
+    "steps": 50,
+    "gallery": 0,
+}
+# The file does not say which of these the user chose, so they count as defaults of its mode.
+RECIPE = ("epochs", "batch_size", "lr", "weight_decay", "optimizer", "schedule", "patience")
+
+
+def separate_defaults(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return what was asked and what was resolved. A file that a user wrote is all asked."""
+    if not options.keys() >= {*DEFAULTS, "mode"}:
+        return options, {}
+    defaults = DEFAULTS if "costs" in options else DEFAULTS | {"metric": "kappa-quadratic"}
+    resolved = {
+        name: value
+        for name, value in options.items()
+        if name in RECIPE or (name in defaults and value == defaults[name])
+    }
+    asked = {name: value for name, value in options.items() if name not in resolved}
+    kinds = {"image": "image", "text": "text", "id": "series"}
+    kind = next((kind for option, kind in kinds.items() if option in options), "table")
+    return asked, resolved | {"kind": kind, "mode": options["mode"]}
