@@ -12,7 +12,6 @@ from stairwise._study.predictions import Outputs
 
 from stairwise._cohort.cohort import Dataset
 from stairwise._cohort.splits import make_partitions
-from stairwise._options import Settings
 from stairwise._ordinal.methods import Encoding, expand_methods
 from stairwise._ordinal.scale import Scale
 from stairwise._study.saved import Summary

@@ -3,7 +3,6 @@ import math
 
 import pytest
 
-from stairwise._options import Settings
 from stairwise._report import methods_text
 from stairwise._report.findings import Findings, places
 from stairwise._report.formatting import Score, with_interval

@@ -133,6 +133,11 @@ class Input(Options, ABC):
         return {}
 
     @property
+    def source(self) -> str:
+        """What a report's title says that the grades come from."""
+        return f"{self.noun}s"
+
+    @property
     def group_column(self) -> str | None:
         """The column that groups the rows when --group is not given."""
         return None

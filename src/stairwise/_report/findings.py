@@ -6,14 +6,14 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from stairwise._cohort.cohort import MISSING_LEVEL
+from stairwise._cohort.counts import MISSING_LEVEL
 from stairwise._ordinal.decoders.registry import PAPER_DECODERS
 from stairwise._ordinal.metrics import KAPPAS, LOWER_IS_BETTER
 from stairwise._ordinal.metrics.grades import MEAN
 from stairwise._report.formatting import Score, counted
-from stairwise._report.glossary import group_noun, row_noun
+from stairwise._report.glossary import group_noun
 from stairwise._study.saved import Saved
-from stairwise._study.tables import KEY, SELECTED, Row
+from stairwise._study.selection import KEY, SELECTED, Combination
 
 
 class Findings:
@@ -35,25 +35,25 @@ class Findings:
 
     def __init__(self, study: Saved, gallery: Sequence[tuple[str, bytes | None]] = ()) -> None:
         self.study, self.gallery = study, gallery
-        self.settings = settings = study.settings
+        self.options = options = study.options
         self.summary = summary = study.summary
 
-        self.metric: str = settings.metric
-        self.targets = settings.target
-        self.coverage = settings.coverage
-        self.repeats = settings.repeats
-        self.pretrained = settings.pretrained
-        self.nested = settings.test == "all"
-        self.grouped = bool(settings.group)
-        self.row_noun, self.group_noun = row_noun(settings), group_noun(settings)
-        self.source = "a table" if settings.kind == "table" else f"{self.row_noun}s"
+        self.metric: str = options.selection.metric
+        self.targets = options.labels.target
+        self.coverage = options.selection.coverage
+        self.repeats = options.training.repeats
+        self.pretrained = options.input.pretrained
+        self.nested = options.split.test == "all"
+        self.grouped = bool(options.labels.group)
+        self.row_noun, self.group_noun = options.input.noun, group_noun(options)
+        self.source = options.input.source
 
         self.several_targets = len(self.targets) > 1
         self.overall = MEAN if self.several_targets else self.targets[0]
         self.is_ensemble = summary.folds * self.repeats > 1
-        self.saved = Row(summary.backbone, summary.method, summary.decoder)
+        self.saved = Combination(summary.backbone, summary.method, summary.decoder)
         self.recommended = SELECTED if self.nested else self.saved
-        self.validation: dict[Row, float] = {}
+        self.validation: dict[Combination, float] = {}
         if study.has("validation"):
             table = study.table("validation")
             self.validation = dict(zip(_rows(table), table["value"].tolist(), strict=True))
@@ -75,25 +75,25 @@ class Findings:
         return f"{text} from {counted(groups, self.group_noun)}" if self.grouped else text
 
     @cached_property
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[Combination]:
         """Every row: the recommended one, then the others by validation score."""
         return list(dict.fromkeys([self.recommended, self.saved, *self.validation]))
 
     @cached_property
-    def best_of_each(self) -> list[Row]:
+    def best_of_each(self) -> list[Combination]:
         """For each backbone and method, the decoder that did best on validation rows."""
-        best: dict[tuple[str, str], Row] = {}
+        best: dict[tuple[str, str], Combination] = {}
         for row in self.rows:
             best.setdefault((row.backbone, row.method), row)
         return list(best.values())
 
     @cached_property
-    def leading(self) -> list[Row]:
+    def leading(self) -> list[Combination]:
         """The framework paper's rows and each method's best decoder."""
         best = set(self.best_of_each)
         return [row for row in self.rows if row in best or row.decoder in PAPER_DECODERS]
 
-    def compared(self, backbone: str) -> list[Row]:
+    def compared(self, backbone: str) -> list[Combination]:
         """The rows of a backbone's table. Every backbone gets the same methods and decoders."""
         best: dict[str, str] = {}
         for row in self.rows:
@@ -112,11 +112,13 @@ class Findings:
         numbers = results[list(Score._fields)].to_numpy(float).tolist()
         return {tuple(key): Score(*values) for key, values in zip(keys, numbers, strict=True)}
 
-    def score(self, row: Row, metric: str, target: str = "", *, scope: str = "ensemble") -> Score:
+    def score(
+        self, row: Combination, metric: str, target: str = "", *, scope: str = "ensemble"
+    ) -> Score:
         return self._scores.get((*row, scope, target or self.overall, metric), Score())
 
     def scores(
-        self, rows: Sequence[Row], metric: str, target: str = "", *, scope: str = "ensemble"
+        self, rows: Sequence[Combination], metric: str, target: str = "", *, scope: str = "ensemble"
     ) -> list[Score]:
         return [self.score(row, metric, target, scope=scope) for row in rows]
 
@@ -135,7 +137,7 @@ class Findings:
         return list(dict.fromkeys([*KAPPAS, "accuracy", "mae", self.metric, *costs]))
 
     @cached_property
-    def differences(self) -> dict[Row, Score]:
+    def differences(self) -> dict[Combination, Score]:
         """Each other row minus the recommended one, on the chosen metric."""
         if not self.study.has("differences"):
             return {}
@@ -147,7 +149,7 @@ class Findings:
             if row != self.recommended
         }
 
-    def verdict(self, row: Row) -> str:
+    def verdict(self, row: Combination) -> str:
         """Whether a row is better or worse than the recommended one, by the paired interval."""
         if row == self.recommended:
             return "recommended"
@@ -167,11 +169,11 @@ class Findings:
         table = self.study.table("confusions")
         return table.set_index([*KEY, "target", "truth", "predicted"])["count"].sort_index()
 
-    def confusion(self, row: Row, target: str) -> np.ndarray:
+    def confusion(self, row: Combination, target: str) -> np.ndarray:
         """Counts with a row for each true level and a column for each predicted level."""
         return self._confusions.loc[(*row, target)].unstack().to_numpy(int)
 
-    def label(self, row: Row) -> str:
+    def label(self, row: Combination) -> str:
         if row == SELECTED:
             return row.method
         backbone = [row.backbone] if len(self.backbones) > 1 else []
@@ -202,5 +204,5 @@ def places(values: Sequence[float], metric: str) -> list[int | None]:
     return [None if pd.isna(place) else int(place) for place in ranked]
 
 
-def _rows(table: pd.DataFrame) -> list[Row]:
-    return [Row(*key) for key in table[KEY].to_numpy(object).tolist()]
+def _rows(table: pd.DataFrame) -> list[Combination]:
+    return [Combination(*key) for key in table[KEY].to_numpy(object).tolist()]

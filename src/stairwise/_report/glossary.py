@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from stairwise._options import Settings
+from stairwise._study.options import StudyOptions
 
 NOT_A_DEVICE = (
     "This is research software, not a medical device. Do not use it to make decisions about "
@@ -62,12 +62,8 @@ def term(metric: str) -> Term:
     return METRICS.get(family, Term(family, "", is_percentage=family == "recall"))
 
 
-def row_noun(settings: Settings) -> str:
-    return {"image": "image", "text": "text", "table": "row", "series": "record"}[settings.kind]
-
-
-def group_noun(settings: Settings) -> str:
+def group_noun(options: StudyOptions) -> str:
     """The unit of splitting and resampling. It is "patient" only if the column's name says so."""
-    if settings.group is None:
-        return row_noun(settings)
-    return "patient" if "patient" in settings.group.casefold() else "group"
+    if options.labels.group is None:
+        return options.input.noun
+    return "patient" if "patient" in options.group.casefold() else "group"

@@ -26,6 +26,16 @@ DEFAULTS = {
     "steps": 50,
     "gallery": 0,
 }
+TABLES = (
+    "results",
+    "validation",
+    "differences",
+    "confusions",
+    "reliability",
+    "disagreements",
+    "curves",
+    "levels",
+)
 # The file does not say which of these the user chose, so they count as defaults of its mode.
 RECIPE = ("epochs", "batch_size", "lr", "weight_decay", "optimizer", "schedule", "patience")
 
@@ -43,4 +53,8 @@ def separate_defaults(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str
     asked = {name: value for name, value in options.items() if name not in resolved}
     kinds = {"image": "image", "text": "text", "id": "series"}
     kind = next((kind for option, kind in kinds.items() if option in options), "table")
+    if kind in ("image", "text") and "id" in asked:
+        # The id grouped the rows, and any features beside it were never read.
+        asked.setdefault("group", asked.pop("id"))
+        asked.pop("features", None)
     return asked, resolved | {"kind": kind, "mode": options["mode"]}

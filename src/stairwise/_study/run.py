@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import platform
+from collections.abc import Iterable
 from importlib.metadata import version
 from pathlib import Path
 
@@ -45,10 +46,11 @@ def run_study(plan: Plan) -> None:
     (out / SUMMARY).unlink(missing_ok=True)
     write_outputs(out / "predictions.parquet", trainings.runs, data)
     tables = {"curves": trainings.curves, "levels": level_counts(data.cohort, data.partitions)}
-    for name, table in (results.tables | tables).items():
+    tables = results.tables | tables
+    for name, table in tables.items():
         write_sheet(table, table_path(out, name))
     save_chosen(plan, results.recommended, out / "model")
-    summary = _summarise(plan, trainings, results.recommended, results.warnings)
+    summary = _summarise(plan, trainings, results.recommended, results.warnings, tables)
     write_text(out / SUMMARY, summary.model_dump_json(indent=1) + "\n")
 
 
@@ -61,7 +63,8 @@ def run_fit(plan: Plan) -> tuple[Candidate, Saved]:
     log.info("Validation %s: %.3f (optimistic).", plan.options.selection.metric, best.validation)
     options = StudyOptions.of(type(plan.options.input), plan.resolved)
     tables = {"levels": level_counts(data.cohort, data.partitions)}
-    return best, Saved(plan.workspace.out, options, _summarise(plan, trainings, best, []), tables)
+    summary = _summarise(plan, trainings, best, [], tables)
+    return best, Saved(plan.workspace.out, options, summary, tables)
 
 
 def save_chosen(plan: Plan, chosen: Candidate, folder: Path) -> None:
@@ -89,7 +92,9 @@ def _stored_settings(plan: Plan) -> StoredSettings:
     return StoredSettings(sheet | asked, {"kind": plan.options.input.kind} | resolved)
 
 
-def _summarise(plan: Plan, trainings: Trainings, chosen: Candidate, warnings: list[str]) -> Summary:
+def _summarise(
+    plan: Plan, trainings: Trainings, chosen: Candidate, warnings: list[str], tables: Iterable[str]
+) -> Summary:
     data, groups = plan.data, plan.data.cohort.groups
     return Summary(
         rows=len(data.cohort),
@@ -107,4 +112,5 @@ def _summarise(plan: Plan, trainings: Trainings, chosen: Candidate, warnings: li
         backbones={name: plan.final_backbone(name).about for name in plan.backbones},
         versions={name: version(name) for name in ("stairwise", "torch", "timm", "numpy")}
         | {"python": platform.python_version()},
+        tables=tuple(tables),
     )

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import os
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from stairwise._errors import StairwiseError, unknown
-from stairwise._options import Settings
+from stairwise._inputs.registry import input_class
+from stairwise._options.base import PathLike
 from stairwise._sheets.writing import read_table
-from stairwise._study.config import read_config
+from stairwise._study.format1 import TABLES as FORMAT_1_TABLES
+from stairwise._study.options import StudyOptions
+from stairwise._study.settings_file import read_settings
 
-CONFIG, SUMMARY, CARD = "study.toml", "summary.json", "README.md"
-TABLES = (
-    *("results", "validation", "differences", "confusions"),
-    *("reliability", "disagreements", "curves", "levels"),
-)
+SETTINGS, SUMMARY, CARD = "study.toml", "summary.json", "README.md"
 TEXT_COLUMNS = ("backbone", "method", "decoder", "scope", "target", "metric", "level", "threshold")
 
 
@@ -38,66 +37,89 @@ class Summary(BaseModel):
     failures: list[str]
     backbones: dict[str, str]
     versions: dict[str, str]
+    tables: tuple[str, ...] = FORMAT_1_TABLES
 
 
 def table_path(folder: Path, name: str) -> Path:
     return folder / f"{name}.csv" if name == "results" else folder / "tables" / f"{name}.csv"
 
 
+@dataclass(frozen=True)
 class Saved:
-    """All that a study's folder says of it."""
+    """What a report is drawn from: a study's final options, its summary and its tables.
 
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self.folder = folder = Path(folder).expanduser()
-        if not (folder / CONFIG).is_file():
-            raise StairwiseError(f"{folder} is not a study folder: it has no {CONFIG}.")
-        options = read_config(folder / CONFIG)
-        self.sheet: Path | None = options.pop("sheet", None)
-        self.settings = Settings.of(**options)
-        self._tables: dict[str, pd.DataFrame] = {}
+    `loaded` holds the tables that have been read, or that were never written to the folder.
+    """
+
+    folder: Path
+    options: StudyOptions
+    summary: Summary
+    loaded: dict[str, pd.DataFrame] = field(default_factory=dict)
+    sheet: Path | None = None
+
+    @classmethod
+    def open(cls, folder: PathLike) -> Saved:
+        folder = Path(folder).expanduser()
+        if not (folder / SETTINGS).is_file():
+            raise StairwiseError(f"{folder} is not a study folder: it has no {SETTINGS}.")
+        asked, resolved = read_settings(folder / SETTINGS)
+        if "kind" not in resolved:
+            raise _damaged(folder, SETTINGS)
+        options = StudyOptions.of(input_class(resolved["kind"]), asked | resolved)
         try:
-            self.summary = Summary.model_validate_json((folder / SUMMARY).read_bytes())
-        except (OSError, ValidationError):
-            raise self._unfinished(SUMMARY) from None
+            summary = Summary.model_validate_json((folder / SUMMARY).read_bytes())
+        except (OSError, ValueError):
+            raise _damaged(folder, SUMMARY) from None
+        return cls(folder, options, summary, sheet=asked.get("sheet"))
 
     def has(self, name: str) -> bool:
-        """Whether the study saved a table of this name."""
-        return table_path(self.folder, name).is_file()
+        return name in self.summary.tables
 
     def table(self, name: str) -> pd.DataFrame:
-        if name not in TABLES:
-            raise unknown("table", name, TABLES)
-        if name not in self._tables:
+        if not self.has(name):
+            raise unknown("table", name, self.summary.tables)
+        if name not in self.loaded:
             path = table_path(self.folder, name)
             try:
-                self._tables[name] = read_table(path, TEXT_COLUMNS)
+                self.loaded[name] = read_table(path, TEXT_COLUMNS)
             except (OSError, ValueError):
-                raise self._unfinished(path.name) from None
-        return self._tables[name]
+                raise _damaged(self.folder, path.name) from None
+        return self.loaded[name]
 
-    def _unfinished(self, name: str) -> StairwiseError:
-        return StairwiseError(
-            f"The study in {self.folder} is unfinished or damaged: {name} cannot be read. Run "
-            "its `compare` command again; finished trainings are kept."
-        )
+
+def _damaged(folder: Path, name: str) -> StairwiseError:
+    return StairwiseError(
+        f"The study in {folder} is unfinished or damaged: {name} cannot be read. Run its "
+        "`compare` command again; finished trainings are kept."
+    )
 
 
 class Study:
-    """A finished study, as `stairwise.compare` returns it. `Study(folder)` opens one again."""
+    """A finished study. `stairwise.compare` returns one, and `Study(folder)` opens it again.
 
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self._saved = Saved(folder)
+    Args:
+        folder: The folder that `compare` wrote.
+
+    Example:
+        >>> study = stairwise.Study(study_folder)
+        >>> study.results.query("recommended and metric == 'mae'")["target"].tolist()
+        ['grade', '(mean)']
+    """
+
+    def __init__(self, folder: PathLike) -> None:
+        self._saved = Saved.open(folder)
 
     def __repr__(self) -> str:
         return f"Study({str(self.folder)!r})"
 
     @property
     def folder(self) -> Path:
+        """The study's folder."""
         return self._saved.folder
 
     @property
     def results(self) -> pd.DataFrame:
-        """`results.csv`: the test scores."""
+        """The test scores, as in `results.csv`."""
         return self.table("results")
 
     @property
@@ -106,5 +128,16 @@ class Study:
         return list(self._saved.summary.failures)
 
     def table(self, name: str) -> pd.DataFrame:
-        """One of the files in `tables/`, such as "validation" or "differences"."""
+        """Read one of the study's tables.
+
+        Args:
+            name: The name of a file in `tables/`, such as "validation" or "differences".
+
+        Returns:
+            A copy of the table.
+
+        Example:
+            >>> list(stairwise.Study(study_folder).table("validation").columns)
+            ['backbone', 'method', 'decoder', 'value']
+        """
         return self._saved.table(name).copy()

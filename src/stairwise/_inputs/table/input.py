@@ -59,6 +59,10 @@ class TableInput(InputWithFeatures):
     column_options = ("features",)
     fixed_options = ("features", "categories")
 
+    @property
+    def source(self) -> str:
+        return "a table"
+
     def read(self, reading: Reading, groups: np.ndarray, mode: Mode) -> TableValues:
         if not self.features:
             raise StairwiseError(

@@ -17,7 +17,7 @@ from stairwise._report.table_columns import (
     score_column,
     score_data,
 )
-from stairwise._study.tables import Row
+from stairwise._study.selection import Combination
 
 
 def build(findings: Findings) -> Iterator[Block]:
@@ -118,7 +118,7 @@ def _matrices(findings: Findings) -> Iterator[Block]:
         yield blocks.Panel("side-by-side matrices", tables)
 
 
-def _confusion_table(findings: Findings, row: Row, target: str) -> Table:
+def _confusion_table(findings: Findings, row: Combination, target: str) -> Table:
     levels, label = findings.levels[target], findings.label(row)
     counts = findings.confusion(row, target)
     shares = counts / counts.sum(axis=1, keepdims=True).clip(min=1)
@@ -130,7 +130,7 @@ def _confusion_table(findings: Findings, row: Row, target: str) -> Table:
     return Table(f"confusion-{target}-{label}", caption, columns)
 
 
-def _method_and_decoder(rows: Sequence[Row]) -> list[TableColumn]:
+def _method_and_decoder(rows: Sequence[Combination]) -> list[TableColumn]:
     return [
         name_column("Method", [row.method for row in rows]),
         name_column("Decoder", [row.decoder for row in rows]),

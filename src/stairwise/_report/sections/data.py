@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from stairwise._cohort.cohort import MISSING_LEVEL
+from stairwise._cohort.counts import MISSING_LEVEL
 from stairwise._report.blocks import Block, Foldout, Table, TableColumn
 from stairwise._report.findings import Findings, split_titles
 from stairwise._report.sections.base import Section

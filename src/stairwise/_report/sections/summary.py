@@ -18,7 +18,7 @@ from stairwise._report.formatting import Score, with_interval
 from stairwise._report.glossary import term
 from stairwise._report.headline import cautions, opening
 from stairwise._report.sections.base import Section
-from stairwise._study.tables import Row
+from stairwise._study.selection import Combination
 
 MAX_UNFOLDED_WARNINGS = 6
 MAX_FOREST_ROWS = 40
@@ -47,7 +47,7 @@ def _warnings(findings: Findings) -> Iterator[Block]:
         yield Foldout(f"{len(folded)} more", [ItemList(folded)])
 
 
-def _forest(findings: Findings, rows: Sequence[Row]) -> Figure:
+def _forest(findings: Findings, rows: Sequence[Combination]) -> Figure:
     """Five columns: labels, a plot of scores, their values, a plot of differences, verdicts."""
     metric = findings.metric
     labels = [drawing.shorten(findings.label(row), 56) for row in rows]
@@ -103,7 +103,7 @@ def _plot_intervals(
         axes.xaxis.set_major_formatter(PercentFormatter(1))
 
 
-def _forest_caption(findings: Findings, rows: Sequence[Row]) -> str:
+def _forest_caption(findings: Findings, rows: Sequence[Combination]) -> str:
     shown = "Each method's best decoder"
     if any(row.decoder in PAPER_DECODERS for row in rows):
         shown = "The framework paper's rows and each method's best decoder"

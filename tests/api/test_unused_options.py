@@ -1,0 +1,197 @@
+"""An option that does not apply is named in a warning, and is never recorded as used."""
+
+import json
+import logging
+import re
+import tomllib
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import stairwise
+from stairwise import StairwiseError
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+LABELS = FIXTURES / "format-1" / "labels.csv"
+TRAINING = {"target": "grade", "levels": "None,+,++", "epochs": 1, "device": "cpu"}
+STUDY = TRAINING | {"methods": "condor", "resamples": 100}
+TABLE = {"features": "age,ward", "group": "patient", "folds": 2}
+IMAGES = {
+    "image": "image",
+    "backbone": FIXTURES / "format-1-studies" / "tiny-resnet",
+    "size": 32,
+    "folds": 2,
+}
+KINDS = {
+    "table": TABLE,
+    "split": {"features": "age,ward", "group": "patient", "split": "side"},
+    "frozen": IMAGES | {"group": "patient"},
+    "finetune": IMAGES | {"group": "patient", "mode": "finetune"},
+    "series": {"events": FIXTURES / "format-1" / "events.csv", "id": "stay", "folds": 2},
+}
+AUGMENTATION = {"rotation", "aspect", "crop", "brightness", "noise", "flip"}
+
+
+@pytest.fixture
+def warnings_of(caplog):
+    """Call a function, and give the warnings that it logged."""
+
+    def call(function, *arguments, **options):
+        caplog.clear()
+        with caplog.at_level(logging.WARNING, logger="stairwise"):
+            function(*arguments, **options)
+        return {text for name, _, text in caplog.record_tuples if name == "stairwise"}
+
+    return call
+
+
+def sheet_for(kind):
+    if kind != "split":
+        return LABELS
+    sheet = pd.read_csv(LABELS, keep_default_na=False)
+    sides = ["train", "train", "val", "test"]
+    return sheet.assign(side=[sides[int(patient[1:]) % 4] for patient in sheet["patient"]])
+
+
+def flags_in(warnings):
+    """The flags that warnings name, less the advice on small test sets to try --test all."""
+    return set(re.findall(r"--[a-z-]+", " ".join(warnings).replace("--test all", "")))
+
+
+def recorded(stored, name):
+    """The values under a key, at any depth of a TOML or JSON document."""
+    if not isinstance(stored, dict):
+        return []
+    values = [] if stored.get(name) is None else [stored[name]]
+    return values + [value for inner in stored.values() for value in recorded(inner, name)]
+
+
+def report_text(folder):
+    page = (folder / "report.html").read_text(encoding="utf-8")
+    return re.sub(r"<svg.*?</svg>|<[^>]*>", " ", page, flags=re.DOTALL).split()
+
+
+@pytest.fixture(scope="module")
+def plain_study(tmp_path_factory):
+    """Give the folder of a study of some kind, made once and with no needless option."""
+    root = tmp_path_factory.mktemp("plain")
+
+    def folder(kind):
+        out = root / kind / "study"
+        if not out.exists():
+            stairwise.compare(sheet_for(kind), out=out, **STUDY, **KINDS[kind])
+        return out
+
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "value"),
+    [
+        ("table", "rotation", 33),
+        ("table", "steps", 33),
+        ("table", "size", 33),
+        ("table", "mode", "finetune"),
+        ("table", "root", str(FIXTURES)),
+        ("table", "horizon", 33),
+        ("frozen", "rotation", 33),
+        ("series", "flip", True),
+        ("split", "test", 0.3),
+    ],
+    ids=lambda value: "folder" if value == str(FIXTURES) else None,
+)
+def test_an_option_that_does_not_apply(kind, name, value, plain_study, warnings_of, tmp_path):
+    out, options = tmp_path / "study", STUDY | KINDS[kind] | {name: value}
+    warnings = warnings_of(stairwise.compare, sheet_for(kind), out=out, **options)
+    assert f"--{name}" in flags_in(warnings)
+    assert value not in recorded(tomllib.loads((out / "study.toml").read_text()), name)
+    assert value not in recorded(json.loads((out / "model" / "model.json").read_bytes()), name)
+    plain = plain_study(kind)
+    assert report_text(out) == report_text(plain)
+    for file in ("results.csv", "model/README.md"):
+        assert (out / file).read_bytes() == (plain / file).read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("kind", "foreign"),
+    [
+        ("table", AUGMENTATION | {"size", "channels", "steps"}),
+        ("frozen", AUGMENTATION | {"steps"}),
+        ("series", AUGMENTATION | {"size", "channels"}),
+        ("split", {"test"}),
+    ],
+)
+def test_the_default_of_an_option_that_does_not_apply_is_not_recorded(kind, foreign, plain_study):
+    stored = tomllib.loads((plain_study(kind) / "study.toml").read_text())
+    assert {name for name in foreign if recorded(stored, name)} == set()
+
+
+@pytest.mark.usefixtures("no_report")
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_plain_study_and_its_repetition_warn_of_no_option(kind, warnings_of, tmp_path):
+    sheet, first = sheet_for(kind), tmp_path / "first"
+    warnings = warnings_of(stairwise.compare, sheet, out=first, **STUDY, **KINDS[kind])
+    assert flags_in(warnings) == set()
+    config = first / "study.toml"
+    assert warnings_of(stairwise.compare, sheet, config=config, out=tmp_path / "again") == warnings
+
+
+@pytest.mark.usefixtures("no_report")
+@pytest.mark.parametrize(
+    "name", ["format-1/study", "format-1-studies/frozen-images", "format-1-studies/series"]
+)
+def test_the_defaults_in_a_study_toml_of_format_1_cause_no_warning(name, warnings_of, tmp_path):
+    warnings = warnings_of(stairwise.compare, config=FIXTURES / name / "study.toml", out=tmp_path)
+    assert flags_in(warnings) == set()
+
+
+@pytest.mark.usefixtures("no_report")
+def test_an_option_that_does_not_apply_does_not_stop_a_study_from_resuming(tmp_path, cli):
+    stairwise.compare(LABELS, out=tmp_path, **STUDY, **TABLE)
+    status, _, errors = cli("compare", LABELS, out=tmp_path, rotation=33, **STUDY, **TABLE)
+    assert status == 0, errors
+    assert re.search(r"Warning: .*--rotation", errors)
+
+
+def test_fit_has_no_use_for_resamples(warnings_of, tmp_path):
+    plain = warnings_of(stairwise.fit, LABELS, out=tmp_path / "plain", **TRAINING, **TABLE)
+    assert flags_in(plain) == set()
+    out = tmp_path / "model"
+    warnings = warnings_of(stairwise.fit, LABELS, out=out, resamples=333, **TRAINING, **TABLE)
+    assert "--resamples" in flags_in(warnings)
+    assert recorded(json.loads((out / "model.json").read_bytes()), "resamples") == []
+
+
+def test_a_table_model_has_no_use_for_a_root(warnings_of, tmp_path):
+    model = stairwise.load(FIXTURES / "format-1" / "study" / "model")
+    assert warnings_of(model.predict, LABELS) == set()
+    assert "--root" in flags_in(warnings_of(model.predict, LABELS, root=tmp_path))
+    pd.testing.assert_frame_equal(model.predict(LABELS, root=tmp_path), model.predict(LABELS))
+
+
+@pytest.mark.parametrize("command", [stairwise.compare, stairwise.fit])
+@pytest.mark.parametrize("kind", ["image", "text"])
+def test_an_id_does_not_let_features_in_beside_another_input(command, kind, tmp_path):
+    texts = {"text": "ward", "backbone": FIXTURES / "format-1-studies" / "tiny-bert", "folds": 2}
+    options = TRAINING | (IMAGES if kind == "image" else texts)
+    with pytest.raises(StairwiseError, match="one kind of input") as refusal:
+        command(LABELS, id="patient", features="age", out=tmp_path / "out", **options)
+    assert flags_in([str(refusal.value)]) >= {f"--{kind}", "--features"}
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.usefixtures("no_report")
+def test_an_id_beside_images_groups_the_rows_and_the_model_predicts(tmp_path):
+    by_id = stairwise.compare(LABELS, id="patient", out=tmp_path / "id", **STUDY, **IMAGES)
+    by_group = stairwise.compare(LABELS, group="patient", out=tmp_path / "group", **STUDY, **IMAGES)
+    pd.testing.assert_frame_equal(by_id.results, by_group.results)
+    splits = pd.read_csv(by_id.folder / "splits.csv")
+    patients = pd.read_csv(LABELS)["patient"].to_numpy()[splits["row"]]
+    assert splits.groupby(patients)["split"].nunique().max() == 1
+    # A folder of images has no id column, and grading needs none.
+    for source in (LABELS, LABELS.parent / "images"):
+        pd.testing.assert_frame_equal(
+            stairwise.predict(by_id.folder / "model", source),
+            stairwise.predict(by_group.folder / "model", source),
+        )
