@@ -1,4 +1,4 @@
-"""What the examples in docstrings may use: `stairwise`, `pd`, a small `sheet` and `study_folder`."""
+"""Examples in docstrings may use `stairwise`, `pd`, a small `sheet` and `study_folder`."""
 
 import numpy as np
 import pandas as pd

@@ -23,7 +23,7 @@ from torchvision.transforms import v2
 import stairwise
 from stairwise import _progress
 from stairwise._demo.phantoms import LEVELS, draw_phantoms
-from stairwise._learners import network_loop as finetune
+from stairwise._learners import network_loop
 from stairwise._learners.step import mixed_precision
 
 BATCH, EPOCHS = 32, 3
@@ -135,7 +135,7 @@ def main():
         speeds = {"Fine-tuning": ours(sheet, folder, options)}
         steps, script = bare(options), plain(sheet, folder, options)
         if options.compiled:
-            finetune.COMPILE_FROM_STEPS = 0
+            network_loop.COMPILE_FROM_STEPS = 0
             speeds["Fine-tuning, compiled"] = ours(sheet, folder, options)
     print(f"{hardware()}; {options.backbone} at {options.size} px")
     for name, speed in speeds.items():

@@ -9,7 +9,8 @@ import sys
 from pathlib import Path
 
 TARGET = Path(__file__).parents[1] / "src" / "stairwise" / "_keywords.py"
-HEADER = '''"""The keywords of the public functions, for editors. scripts/write_keywords.py writes this file."""
+HEADER = '''\
+"""The public functions' keywords, for editors. scripts/write_keywords.py writes this file."""
 
 from __future__ import annotations
 

@@ -9,10 +9,12 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from stairwise._api.request import read_request
 
 import stairwise
-from stairwise._options import Settings, flag
+from stairwise._inputs.image.input import ImageInput
+from stairwise._options import flag
+from stairwise._study.options import study_options
+from stairwise._study.request import read_request
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -45,7 +47,7 @@ def test_a_pages_examples_run_in_order(page, tmp_path):
 
 def test_the_reference_names_every_option_and_public_name():
     commands, api = text("docs/reference/commands.md"), text("docs/reference/api.md")
-    assert [name for name in Settings.model_fields if f"`{flag(name)}" not in commands] == []
+    assert [each.name for each in study_options() if f"`{flag(each.name)}" not in commands] == []
     assert [name for name in stairwise.__all__ if f"`{name}" not in api] == []
     assert all(callable(getattr(stairwise, name)) for name in stairwise.__all__)
 
@@ -59,10 +61,10 @@ def test_the_settings_file_of_the_reference_is_valid(tmp_path):
 @pytest.mark.slow
 def test_the_papers_settings_file_gives_its_ten_rows(phantom_sheet, tiny_backbone, tmp_path):
     config = ROOT / "examples" / "framework-paper.toml"
-    settings = read_request(phantom_sheet, None, config, {}).settings
-    assert settings.lr == {"resnet50": 5e-4, "google/vit-base-patch16-224": 5e-5}
+    options = read_request(phantom_sheet, None, config, {}).options
+    assert options.training.lr == {"resnet50": 5e-4, "google/vit-base-patch16-224": 5e-5}
     for name in ("rotation", "aspect", "crop", "brightness", "noise", "size"):
-        assert getattr(settings, name) == pytest.approx(getattr(Settings(), name))
+        assert getattr(options.input, name) == pytest.approx(getattr(ImageInput(), name))
     # The paper's own backbones are trained in the backbones' tests.
     small = {"backbone": tiny_backbone, "lr": 5e-4, "epochs": 1, "size": 32, "resamples": 100}
     results = stairwise.compare(phantom_sheet, config=config, out=tmp_path, **small).results

@@ -1,4 +1,4 @@
-"""The keywords of the public functions, for editors. scripts/write_keywords.py writes this file."""
+"""The public functions' keywords, for editors. scripts/write_keywords.py writes this file."""
 
 from __future__ import annotations
 

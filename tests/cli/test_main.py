@@ -6,7 +6,8 @@ import sys
 import pandas as pd
 import pytest
 
-from stairwise._options import Settings, flag
+from stairwise._options import flag
+from stairwise._study.options import study_options
 
 FRAMEWORKS = """
 import sys, stairwise
@@ -30,10 +31,21 @@ def test_help_and_score_load_no_framework(tmp_path):
     assert "0.294" in next(line for line in done.stdout.splitlines() if "kappa-quadratic  " in line)
 
 
-def test_every_setting_is_a_flag(cli, monkeypatch):
-    monkeypatch.setattr("typer.rich_utils.MAX_WIDTH", 200)
+def test_every_option_is_a_flag_and_lists_its_values(cli, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "250")
     shown = cli("compare", "--help")[1]
-    assert [name for name in Settings.model_fields if flag(name) not in shown] == []
+    assert [option.name for option in study_options() if flag(option.name) not in shown] == []
+    for values in ("frozen | finetune", "adamw | adam | sgd", "macro-mae | bce", "Default: 0.9"):
+        assert values in shown
+
+
+def test_an_interruption_says_how_to_resume(cli, monkeypatch):
+    def interrupt(**options):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("stairwise._api.train.compare", interrupt)
+    status, _, errors = cli("compare", "labels.csv")
+    assert (status, "finished work is kept" in errors) == (130, True)
 
 
 def test_compare_prints_the_ranking_and_writes_the_folder(cli, table, table_options, tmp_path):

@@ -3,12 +3,17 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from stairwise._cohort.cohort import read_dataset
-from stairwise._cohort.splits import splits_frame
+from stairwise._cohort.counts import level_counts, split_table
 from stairwise._errors import StairwiseError
-from stairwise._options import Settings
+from stairwise._study.data import read_study_data
+from stairwise._study.request import read_request
 
 ROWS = 40
+
+
+def read_data(source, has_test=True, **options):
+    request = read_request(source, None, None, options)
+    return read_study_data(request.sheet, request.options, has_test=has_test)
 
 
 @pytest.fixture(scope="module")
@@ -40,24 +45,23 @@ def read(folder, tmp_path):
     def read(frame, *, tested=True, **options):
         frame.to_csv(tmp_path / "labels.csv", index=False)
         usual = {"image": "image", "target": "grade", "levels": "None,+,++", "group": "patient"}
-        settings = Settings.of(**usual | options, root=folder, size=16)
-        dataset = read_dataset(tmp_path / "labels.csv", settings, test=tested)
-        assert not any(w for w in dataset.warnings if "secret" in w or ".png" in w)
-        return dataset
+        data = read_data(tmp_path / "labels.csv", tested, **usual | options, root=folder, size=16)
+        assert not any(w for w in data.warnings if "secret" in w or ".png" in w)
+        return data
 
     return read
 
 
-def warned(dataset, words):
-    return any(words in warning for warning in dataset.warnings)
+def warned(data, words):
+    return any(words in warning for warning in data.warnings)
 
 
 def test_a_clean_sheet(read, frame):
-    dataset = read(frame)
-    assert dataset.ranks[:4, 0].tolist() == [0, 1, 2, 0]
-    assert dataset.settings.image == "Image"
-    assert dataset.settings.levels == {"grade": ("None", "+", "++")}
-    splits = splits_frame(dataset)
+    data = read(frame)
+    assert data.cohort.ranks[:4, 0].tolist() == [0, 1, 2, 0]
+    assert data.options.input.image == "Image"
+    assert data.options.labels.levels == {"grade": ("None", "+", "++")}
+    splits = split_table(data.cohort, data.partitions)
     assert list(splits) == ["row", "group", "split", "fold", "outer"]
     assert splits["split"].value_counts().to_dict() == {"train": 32, "test": 8}
     assert splits["fold"].isna().tolist() == (splits["split"] == "test").tolist()
@@ -65,9 +69,9 @@ def test_a_clean_sheet(read, frame):
 
 def test_an_empty_cell_is_missing_for_its_target_only(read, frame):
     frame["other"] = ["", "NA", *([0, 1] * 19)]
-    dataset = read(frame, target="grade,other", levels={"GRADE": "None,+,++"})
-    assert dataset.ranks[:3].tolist() == [[0, -1], [1, -1], [2, 0]]
-    counts = dataset.level_counts().set_index(["target", "level"]).sum(axis=1)
+    data = read(frame, target="grade,other", levels={"GRADE": "None,+,++"})
+    assert data.cohort.ranks[:3].tolist() == [[0, -1], [1, -1], [2, 0]]
+    counts = level_counts(data.cohort, data.partitions).set_index(["target", "level"]).sum(axis=1)
     assert (counts["other", "(missing)"], counts["grade", "(missing)"]) == (2, 0)
 
 
@@ -82,10 +86,10 @@ def test_all_faults_come_together_and_only_the_flag_skips_them(read, frame):
         *("row 12, column 'patient'", "row 13, column 'Image': 'gone.png'", "--skip-bad-rows"),
     ):
         assert part in str(raised.value)
-    dataset = read(frame, skip_bad_rows=True)
-    assert list(dataset.skipped) == [*range(7), 10, 11]
-    assert len(dataset.inputs) == len(dataset.ranks) == 31
-    assert splits_frame(dataset)["row"].tolist()[:4] == [7, 8, 9, 12]
+    data = read(frame, skip_bad_rows=True)
+    assert list(data.skipped) == [*range(7), 10, 11]
+    assert len(data.cohort.values) == len(data.cohort.ranks) == 31
+    assert split_table(data.cohort, data.partitions)["row"].tolist()[:4] == [7, 8, 9, 12]
 
 
 def test_a_stray_code_is_located(read, frame):
@@ -102,9 +106,9 @@ def test_a_totals_row_is_not_a_patient(read, frame):
 
 def test_ids_are_text(read, frame):
     frame.loc[:1, "patient"] = ["007", "7"]
-    dataset = read(frame)
-    assert dataset.groups[:2].tolist() == ["007", "7"]
-    assert warned(dataset, "leading zeros")
+    data = read(frame)
+    assert data.cohort.groups[:2].tolist() == ["007", "7"]
+    assert warned(data, "leading zeros")
 
 
 @pytest.mark.parametrize("copy", ["0.png", ".\\0.png", "copy-of-0.bmp"])
@@ -115,10 +119,10 @@ def test_identical_images_cannot_leak(read, frame, copy):
     with pytest.raises(StairwiseError, match="identical images on two sides"):
         read(frame, group=None, split="side")
     assert list(read(frame, skip_bad_rows=True).skipped) == [39]
-    dataset = read(frame, group=None)
-    assert dataset.groups[39] == dataset.groups[0]
-    assert warned(dataset, "No --group")
-    assert warned(dataset, "repeat")
+    data = read(frame, group=None)
+    assert data.cohort.groups[39] == data.cohort.groups[0]
+    assert warned(data, "No --group")
+    assert warned(data, "repeat")
 
 
 def test_a_given_split(read, frame):
@@ -143,10 +147,10 @@ def test_a_given_split_that_shares_a_patient(read, frame):
 
 def test_a_time_split_lists_the_rows_that_it_cannot_use(read, frame):
     frame.loc[1, "day"] = "2024-06-01"
-    dataset = read(frame, time="day", test_from="2024-01-18")
-    assert dataset.rows[dataset.partitions[0].test].tolist() == list(range(34, 40))
-    assert list(dataset.skipped) == [1]
-    assert warned(dataset, "test period")
+    data = read(frame, time="day", test_from="2024-01-18")
+    assert data.cohort.rows[data.partitions[0].test].tolist() == list(range(34, 40))
+    assert list(data.skipped) == [1]
+    assert warned(data, "test period")
 
 
 def test_testing_on_all_lists_every_row_once_per_outer_fold(read, frame):
@@ -163,20 +167,22 @@ def test_a_level_of_one_patient_is_named(read, frame):
 
 
 def test_the_fingerprint_names_what_changed(read, frame):
-    before = read(frame, split="side").fingerprint
+    before = read(frame, split="side").hashes
     for column, value, part in (("grade", "+", "labels"), ("Image", "copy-of-0.bmp", "inputs")):
         changed = frame.copy()
         changed.loc[0, column] = value
-        after = read(changed, split="side").fingerprint
+        after = read(changed, split="side").hashes
         assert [name for name in before if before[name] != after[name]] == [part]
 
 
 def test_rest_leaves_out_named_columns_and_a_saved_index(frame, tmp_path):
     frame[["patient", "grade"]].assign(age=50).to_csv(tmp_path / "a.csv")
-    settings = Settings.of(features="rest", target="grade", levels="None,+,++", group="patient")
-    assert read_dataset(tmp_path / "a.csv", settings).settings.features == ("age",)
+    options = {"target": "grade", "levels": "None,+,++", "group": "patient"}
+    assert read_data(tmp_path / "a.csv", features="rest", **options).options.input.features == (
+        "age",
+    )
     with pytest.raises(StairwiseError, match="is a target"):
-        read_dataset(frame, settings.model_copy(update={"features": ("Grade",)}))
+        read_data(frame, features="Grade", **options)
 
 
 def test_subfolders_are_levels_in_the_order_given(folder, tmp_path):
@@ -185,6 +191,6 @@ def test_subfolders_are_levels_in_the_order_given(folder, tmp_path):
         path.parent.mkdir(exist_ok=True)
         path.write_bytes((folder / path.name).read_bytes())
     with pytest.raises(StairwiseError, match=r"'mild', 'none'.*--levels"):
-        read_dataset(tmp_path, Settings(size=16))
-    dataset = read_dataset(tmp_path, Settings.of(levels="none,mild", size=16))
-    assert dataset.ranks[:, 0].tolist() == [1] * 10 + [0] * 10
+        read_data(tmp_path, size=16)
+    data = read_data(tmp_path, levels="none,mild", size=16)
+    assert data.cohort.ranks[:, 0].tolist() == [1] * 10 + [0] * 10

@@ -3,7 +3,7 @@ import pytest
 
 from stairwise._cohort.splits import REFIT, make_folds, make_partitions, split_by_time
 from stairwise._errors import StairwiseError
-from stairwise._options import Settings
+from stairwise._options import SplitOptions
 
 
 def cohort(seed, patients, targets=2):
@@ -18,15 +18,15 @@ def test_no_group_is_on_two_sides_and_no_part_is_empty(seed):
     rng = np.random.default_rng(seed)
     ranks, groups = cohort(seed, rng.integers(20, 80), rng.integers(1, 4))
     test = "all" if seed % 3 == 0 else rng.uniform(0.01, 0.5)
-    settings = Settings(test=test, folds=rng.integers(2, 6), seed=seed)
-    partitions = make_partitions(ranks, groups, settings)
+    options = SplitOptions(test=test, folds=rng.integers(2, 6))
+    partitions = make_partitions(ranks, groups, options, seed)
     for partition in partitions:
         assert sorted([*partition.fitting, *partition.test]) == list(range(len(ranks)))
         assert not set(groups[partition.fitting]) & set(groups[partition.test])
         assert partition.outer == REFIT or (ranks[partition.test] >= 0).any()
         validated = np.concatenate([fold.val for fold in partition.folds])
         assert sorted(validated) == partition.fitting.tolist()
-        assert len(partition.folds) == settings.folds
+        assert len(partition.folds) == options.folds
         for fold in partition.folds:
             assert sorted([*fold.train, *fold.val]) == partition.fitting.tolist()
             assert not set(groups[fold.train]) & set(groups[fold.val])
@@ -39,7 +39,7 @@ def test_no_group_is_on_two_sides_and_no_part_is_empty(seed):
 @pytest.mark.parametrize("seed", range(5))
 def test_the_test_set_has_its_share_of_the_groups_and_of_every_level(seed):
     ranks, groups = cohort(seed, 500, targets=7)
-    test = make_partitions(ranks, groups, Settings(seed=seed))[0].test
+    test = make_partitions(ranks, groups, SplitOptions(), seed)[0].test
     assert len(set(groups[test])) == pytest.approx(100, abs=3)
     for column in ranks.T:
         shares = np.bincount(column[test] + 1) / np.bincount(column + 1)
@@ -55,7 +55,7 @@ def test_the_seed_decides_the_split_and_the_order_of_rows_does_not():
     ranks, groups = cohort(0, 60)
 
     def tested(order, seed):
-        test = make_partitions(ranks[order], groups[order], Settings(seed=seed))[0].test
+        test = make_partitions(ranks[order], groups[order], SplitOptions(), seed)[0].test
         return set(groups[order][test])
 
     rows = np.arange(len(ranks))
@@ -67,14 +67,16 @@ def test_as_many_patients_as_folds():
     ranks = np.arange(len(groups))[:, None] % 2
     assert [len(set(groups[fold.val])) for fold in make_folds(ranks, groups, 5, 0)] == [1] * 5
     with pytest.raises(StairwiseError, match="--folds 4"):
-        make_partitions(ranks, groups, Settings())
+        make_partitions(ranks, groups, SplitOptions(), 0)
 
 
 def test_folds_within_a_given_split_do_not_depend_on_test_labels():
     ranks, groups = cohort(0, 60)
     sides = np.where(groups.astype(int) < 40, "train", "test")
     changed = np.where(sides[:, None] == "test", 7, ranks)
-    first, second = (make_partitions(r, groups, Settings(), sides=sides) for r in (ranks, changed))
+    first, second = (
+        make_partitions(r, groups, SplitOptions(), 0, sides=sides) for r in (ranks, changed)
+    )
     assert [f.val.tolist() for f in first[0].folds] == [f.val.tolist() for f in second[0].folds]
 
 

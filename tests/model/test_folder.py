@@ -60,13 +60,13 @@ def test_a_file_cut_short_missing_or_linked_from_outside(folder, name, tmp_path)
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda m: m.update(format=2), "Upgrade stairwise"),
+        (lambda m: m.update(format=3), "Upgrade stairwise"),
         (lambda m: m.pop("targets"), "damaged"),
-        (lambda m: m.update(copies=3), "damaged"),
+        (lambda m: m["predictor"].update(copies=3), "damaged"),
         (lambda m: m["targets"][0]["levels"].pop(), "damaged"),
         (lambda m: m["method"].update(name="os.system"), "not registered"),
-        (lambda m: m["backbone"]["trunk"].update(architecture="local-dir:.."), "damaged"),
-        (lambda m: m["backbone"]["trunk"]["arguments"].update(pretrained=True), "damaged"),
+        (lambda m: m["encoder"]["trunk"].update(architecture="local-dir:.."), "damaged"),
+        (lambda m: m["encoder"]["trunk"]["arguments"].update(pretrained=True), "damaged"),
     ],
 )
 def test_an_edited_manifest(folder, change, message):

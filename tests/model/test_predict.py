@@ -62,7 +62,7 @@ def test_colour_images_in_both_modes(
         Image.fromarray(np.dstack([grey, grey // 2, 255 - grey])).save(path)
     options = image_options | {"mode": mode, "device": device, "methods": "coral", "repeats": 2}
     study = stairwise.compare(sheet, out=tmp_path / "study", class_weight="balanced", **options)
-    assert study._saved.settings.channels == 3
+    assert study._saved.options.input.channels == 3
     graded = stairwise.predict(tmp_path / "study" / "model", sheet, device=device)
     assert_gives_the_studys_test_predictions(study, graded, "congestion")
 

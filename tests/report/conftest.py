@@ -1,20 +1,21 @@
 """Studies with synthetic outputs in place of trainings, scored by the real statistics."""
 
 import functools
-from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from stairwise._study.evaluate import evaluate
-from stairwise._study.predictions import Outputs
 
-from stairwise._cohort.cohort import Dataset
+from stairwise._cohort.cohort import Cohort
+from stairwise._cohort.counts import level_counts
 from stairwise._cohort.splits import make_partitions
 from stairwise._ordinal.methods import Encoding, expand_methods
 from stairwise._ordinal.scale import Scale
-from stairwise._study.saved import Summary
+from stairwise._study.data import StudyData
+from stairwise._study.outputs import Outputs
+from stairwise._study.request import read_request
+from stairwise._study.results import score_study
+from stairwise._study.saved import Saved, Summary
 
 FIVE = ("None", "(+)", "+", "++", "+++")
 AWKWARD = ("<b>", "$x$", "=1+1", "++", "[a_b]&50%", "--", "重度")
@@ -46,22 +47,6 @@ CASES = {
 }
 
 
-@dataclass
-class InMemory:
-    """Stands in for a study's folder."""
-
-    folder: Path
-    settings: Settings
-    summary: Summary
-    tables: dict
-
-    def has(self, name):
-        return name in self.tables
-
-    def table(self, name):
-        return self.tables[name]
-
-
 def synthetic_outputs(method, num_levels, scores):
     if isinstance(method, Encoding):
         table, ranks = method.table(num_levels), np.arange(num_levels)
@@ -74,19 +59,22 @@ def synthetic_outputs(method, num_levels, scores):
 
 def synthetic_study(folder, *, rows=300, missing=0.0, constant=False, **options):
     levels = options.pop("levels", {"grade": FIVE})
-    defaults = {"image": "image", "group": "patient", "backbone": "resnet18", "mode": "frozen"}
+    defaults = {"image": "image", "group": "patient", "backbone": "resnet18"}
     defaults |= {"methods": "paper,condor", "folds": 2, "resamples": 100}
-    settings = Settings.of(**defaults | options, target=list(levels), levels=levels)
+    given = defaults | options | {"target": list(levels), "levels": levels}
+    options = read_request(pd.DataFrame(), None, None, given).options
     random = np.random.default_rng(0)
     ranks = np.stack([random.integers(len(scale), size=rows) for scale in levels.values()], axis=1)
     ranks *= not constant
     seen = ranks + random.normal(0, 0.7 * (not constant), ranks.shape)
     ranks[random.random(ranks.shape) < missing] = -1
-    groups = np.array([f"secret-{row // 2 if settings.group else row}" for row in range(rows)])
-    sides = np.repeat(["train", "val", "test"], rows // 3) if settings.split else None
-    partitions = make_partitions(ranks, groups, settings, sides=sides)
+    groups = np.array(
+        [f"secret-{row // 2 if options.labels.group else row}" for row in range(rows)]
+    )
+    sides = np.repeat(["train", "val", "test"], rows // 3) if options.split.split else None
+    partitions = make_partitions(ranks, groups, options.split, 0, sides=sides)
     scales = {name: Scale(scale) for name, scale in levels.items()}
-    dataset = Dataset(settings, np.arange(rows), scales, ranks, groups, None, partitions, [], {})
+    cohort = Cohort(np.arange(rows), scales, ranks, groups)
 
     def outputs(method, positions):
         scores = seen[positions] + random.normal(0, 0.3, seen[positions].shape)
@@ -101,14 +89,14 @@ def synthetic_study(folder, *, rows=300, missing=0.0, constant=False, **options)
             )
             for part in partitions
         }
-        for backbone in settings.backbone
-        for method in expand_methods(settings.methods)
+        for backbone in options.training.backbone
+        for method in expand_methods(options.training.methods)
     }
-    evaluation = evaluate(runs, dataset)
+    evaluation = score_study(runs, StudyData(options, cohort, partitions, [], {}))
     tested = np.concatenate([part.test for part in partitions])
     folds = len(partitions[0].folds)
     tables = evaluation.tables | {
-        "levels": dataset.level_counts(),
+        "levels": level_counts(cohort, partitions),
         "curves": pd.DataFrame(
             [
                 (backbone, method.spec, 0, fold, 0, epoch, 1 / epoch, 1 / epoch + epoch / 50)
@@ -127,15 +115,18 @@ def synthetic_study(folder, *, rows=300, missing=0.0, constant=False, **options)
         skipped=0,
         trainings=len(runs) * sum(len(part.folds) for part in partitions),
         folds=folds,
-        backbone=evaluation.choice.backbone,
-        method=evaluation.choice.method.spec,
-        decoder=evaluation.choice.decoder,
+        backbone=evaluation.recommended.backbone,
+        method=evaluation.recommended.method.spec,
+        decoder=evaluation.recommended.decoder,
         warnings=evaluation.warnings,
         failures=[],
-        backbones={name: f"Synthetic outputs stand in for {name}." for name in settings.backbone},
+        backbones={
+            name: f"Synthetic outputs stand in for {name}." for name in options.training.backbone
+        },
         versions={"stairwise": "0.1.0"},
+        tables=tuple(tables),
     )
-    return InMemory(folder, settings, summary, tables)
+    return Saved(folder, options, summary, tables)
 
 
 @pytest.fixture(scope="session")

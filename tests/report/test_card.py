@@ -39,19 +39,10 @@ def test_levels_stay_text_in_markdown(study_of):
 
 def test_a_model_from_fit_is_called_untested(study_of):
     study = study_of("plain")
-    card = untested_card(
-        study.settings,
-        study.table("levels"),
-        backbone="net",
-        method="condor",
-        decoder="median",
-        validation=0.71234,
-        folds=5,
-        about="The weights of net.",
-    )
+    card = untested_card(study, 0.71234)
     assert "has not been tested. Its validation quadratic kappa is 0.712" in card
     assert "held out" not in card
-    assert "The weights of net." in card
+    assert "Synthetic outputs stand in for resnet18." in card
 
 
 def test_the_card_says_what_the_model_must_be_given(study_of):

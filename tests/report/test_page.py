@@ -1,11 +1,11 @@
 import base64
-import copy
 import csv
 import io
 import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
@@ -83,7 +83,7 @@ def test_the_folded_table_holds_every_row(report_of, study_of):
 
 def test_awkward_levels_stay_text_in_every_format(report_of, study_of):
     page = Page(report_of("many"))
-    levels = study_of("many").settings.levels["../x"]
+    levels = study_of("many").options.labels.levels["../x"]
     assert set(levels) <= set(page.texts)
     drawn = ElementTree.fromstring(page.downloads["confusion-x.svg"])
     assert set(levels) <= set(drawn.itertext())
@@ -137,8 +137,7 @@ def test_the_report_says_what_is_special_about_its_study(report_of, name, phrase
 
 
 def test_cases_appear_only_in_a_gallery_and_matplotlibrc_has_no_say(study_of, tmp_path):
-    study = copy.copy(study_of("one training"))
-    study.folder = tmp_path
+    study = replace(study_of("one training"), folder=tmp_path)
     png = io.BytesIO()
     Image.new("L", (8, 8)).save(png, "PNG")
     with matplotlib.rc_context({"text.usetex": True}):

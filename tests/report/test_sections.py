@@ -8,7 +8,6 @@ import pytest
 
 from stairwise._errors import StairwiseError
 from stairwise._report.blocks import Foldout, Paragraph, Span
-from stairwise._report.card import model_card
 from stairwise._report.page import write_report
 from stairwise._report.sections import SECTIONS, Section
 from stairwise._study.saved import Saved
@@ -17,7 +16,8 @@ SAVED_STUDY = Path(__file__).parents[1] / "fixtures" / "format-1" / "study"
 
 
 def page_with_tables(study, tables, folder):
-    changed = dataclasses.replace(study, folder=folder, tables=tables)
+    summary = study.summary.model_copy(update={"tables": tuple(tables)})
+    changed = dataclasses.replace(study, folder=folder, summary=summary, loaded=tables)
     return write_report(changed).read_text(encoding="utf-8")
 
 
@@ -50,8 +50,8 @@ def test_a_new_section_appears_once_its_table_is_saved(study_of, tmp_path, monke
     readers = Section("readers", "The readers", "Readers", ("readers",), build)
     monkeypatch.setattr("stairwise._report.sections.SECTIONS", [readers])
     study = study_of("one training")
-    assert "#readers" not in page_with_tables(study, study.tables, tmp_path)
-    tables = study.tables | {"readers": pd.DataFrame({"name": ["<b>"]})}
+    assert "#readers" not in page_with_tables(study, study.loaded, tmp_path)
+    tables = study.loaded | {"readers": pd.DataFrame({"name": ["<b>"]})}
     page = page_with_tables(study, tables, tmp_path)
     assert '<a href="#readers">Readers</a>' in page
     assert "<summary>&lt;b&gt;</summary>" in page
@@ -68,18 +68,9 @@ def test_a_section_reads_only_the_tables_that_it_names(section, study_of, tmp_pa
     assert section_ids(page) == [section.id]
 
 
-def test_a_saved_study_may_lack_its_curves_but_not_its_results(tmp_path):
+@pytest.mark.parametrize("name", ["curves", "validation"])
+def test_a_lost_table_gives_an_error_and_not_a_partial_report(tmp_path, name):
     folder = shutil.copytree(SAVED_STUDY, tmp_path / "study")
-    (folder / "tables" / "curves.csv").unlink()
-    page = write_report(Saved(folder)).read_text(encoding="utf-8")
-    assert section_ids(page) == ["summary", "model", "comparison", "data", "methods"]
-    (folder / "results.csv").unlink()
-    with pytest.raises(StairwiseError, match="unfinished or damaged"):
-        write_report(Saved(folder))
-
-
-def test_a_lost_validation_table_gives_an_error_and_not_a_false_card(tmp_path):
-    folder = shutil.copytree(SAVED_STUDY, tmp_path / "study")
-    (folder / "tables" / "validation.csv").unlink()
-    with pytest.raises(StairwiseError, match=r"validation\.csv cannot be read"):
-        model_card(Saved(folder))
+    (folder / "tables" / f"{name}.csv").unlink()
+    with pytest.raises(StairwiseError, match=rf"{name}\.csv cannot be read"):
+        write_report(Saved.open(folder))

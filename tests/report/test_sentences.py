@@ -1,8 +1,10 @@
 import copy
 import math
+from dataclasses import replace
 
 import pytest
 
+from stairwise._inputs.image.input import ImageInput
 from stairwise._report import methods_text
 from stairwise._report.findings import Findings, places
 from stairwise._report.formatting import Score, with_interval
@@ -24,7 +26,7 @@ def with_differences(study, low, high):
 def test_the_headline_quotes_the_row_marked_recommended(study_of, name):
     study = study_of(name)
     marked = study.table("results").query("recommended and target == '(mean)'").set_index("metric")
-    score = marked.loc[study.settings.metric]
+    score = marked.loc[study.options.selection.metric]
     text = " ".join(headline(study))
     assert f"{score['value']:.3f} (95% CI {score['low']:.3f} to {score['high']:.3f})" in text
     assert f"{marked.loc['accuracy', 'value']:.1%}" in text
@@ -101,13 +103,14 @@ def test_figures_are_printed_as_in_a_paper():
     ],
 )
 def test_the_split_is_described_from_the_settings(options, phrase):
-    assert phrase in methods_text.split_sentence(Settings.of(image="image", **options), 5)
+    assert phrase in methods_text.split_sentence(StudyOptions.of(ImageInput, options), 5)
 
 
 def test_fine_tuning_is_described_from_the_settings(study_of):
-    study = copy.copy(study_of("plain"))
+    study = study_of("plain")
     recipe = {"mode": "finetune", "optimizer": "sgd", "lr": {"resnet18": 0.003}, "epochs": 7}
-    study.settings = study.settings.model_copy(update=recipe | {"flip": True, "rotation": 0})
+    changed = study.options.flat() | recipe | {"flip": True, "rotation": 0}
+    study = replace(study, options=StudyOptions.of(ImageInput, changed))
     text = " ".join(methods_text.methods_paragraphs(Findings(study)))
     assert "SGD, a learning rate of 0.003 and 7 epochs. The last epoch was kept." in text
     assert "horizontal flips" in text

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import stairwise
-from stairwise._learners import network_loop as finetune
+from stairwise._learners import network_loop
 from stairwise._networks.tensors import read_note
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_report")]
@@ -59,14 +59,14 @@ def test_a_killed_worker_costs_only_its_last_epoch(client, phantom_sheet, image_
 
         def setup(self, worker):
             torch.set_num_threads(1)
-            order = finetune.epoch_order
+            order = network_loop.epoch_order
 
             def noted(*arguments):
                 with log.open("a") as lines:
                     lines.write(f"{os.getpid()}\n")
                 return order(*arguments)
 
-            finetune.epoch_order = noted
+            network_loop.epoch_order = noted
 
     def kill_one_in_mid_training():
         deadline = time.monotonic() + 300

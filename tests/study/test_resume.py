@@ -26,7 +26,7 @@ def test_adding_a_method_trains_only_that_one(table, table_options, tmp_path):
     after = trainings(tmp_path / "a")
     assert before.items() < after.items()
     assert [path.parent.name for path in after.keys() - before.keys()] == ["corn"]
-    assert study._saved.settings.methods == ("condor", "corn")
+    assert study._saved.options.training.methods == ("condor", "corn")
     stairwise.compare(table, methods="condor,corn", out=tmp_path / "b", **table_options)
     assert results(tmp_path / "a") == results(tmp_path / "b")
 

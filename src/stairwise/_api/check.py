@@ -51,7 +51,7 @@ def check(
     """Read and check the data as `compare` does, and train nothing.
 
     Args:
-        sheet: The label sheet: a file, a DataFrame, or a folder with a subfolder of images per level.
+        sheet: The label sheet: a file, a DataFrame, or a folder of images per level.
         config: A TOML file of options. Keywords win over it.
         **options: Those of `compare`; see below.
 

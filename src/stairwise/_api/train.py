@@ -43,7 +43,7 @@ def compare(
     `costs`, `coverage` or `resamples` scores the finished trainings again.
 
     Args:
-        sheet: The label sheet: a file, a DataFrame, or a folder with a subfolder of images per level.
+        sheet: The label sheet: a file, a DataFrame, or a folder of images per level.
         out: The folder to write the results, the report and the model to.
         config: A TOML file of options. Keywords win over it.
         **options: See below. `target` and one input, such as `image`, are needed.
@@ -53,7 +53,7 @@ def compare(
 
     Example:
         >>> study = stairwise.compare(
-        ...     sheet, features="dose", target="grade", methods="condor,coral", epochs=5, out="study"
+        ...     sheet, features="dose", target="grade", methods="condor,coral", epochs=5, out="runs"
         ... )
         >>> sorted(set(study.results["method"]))
         ['condor', 'coral']
@@ -91,7 +91,7 @@ def fit(
     """Train one method's folds with no test set, and save their average as a model.
 
     Args:
-        sheet: The label sheet: a file, a DataFrame, or a folder with a subfolder of images per level.
+        sheet: The label sheet: a file, a DataFrame, or a folder of images per level.
         method: A name from `stairwise.methods()`. The default is "condor".
         out: The model folder to write.
         config: A TOML file of options. Keywords win over it.

@@ -27,7 +27,7 @@ def read_labels(
     levels: Sequence[str] | Mapping[str, Sequence[str]] | None,
     problems: Problems,
 ) -> tuple[dict[str, Scale], np.ndarray]:
-    """Read each target's scale, by the sheet's own column name, and the ranks, shaped (rows, targets)."""
+    """Read each target's scale, by its column's name, and the ranks, shaped (rows, targets)."""
     columns = [sheet.column(target) for target in targets]
     if len(set(columns)) < len(columns):
         raise StairwiseError(f"The targets {', '.join(targets)} name one column twice.")

@@ -136,9 +136,9 @@ def _assign_parts(
 ) -> np.ndarray:
     """Assign each row to a part, so that every part has its share of the groups and of each level.
 
-    Groups are assigned one by one, starting with those that hold most of a level. Each goes where it adds
-    least to the chi-squared distance from the wanted counts. scikit-learn's StratifiedGroupKFold
-    knows one target and equal shares only.
+    Groups are assigned one by one, starting with those that hold most of a level. Each goes where
+    it adds least to the chi-squared distance from the wanted counts. scikit-learn's
+    StratifiedGroupKFold knows one target and equal shares only.
     """
     codes = pd.factorize(groups, sort=True)[0]
     count = int(codes.max()) + 1

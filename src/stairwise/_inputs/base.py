@@ -1,4 +1,4 @@
-"""The interface of a kind of input. Nothing here imports PyTorch, so that sheets are checked fast."""
+"""The interface of a kind of input. It does not import PyTorch, so sheets are checked fast."""
 
 from __future__ import annotations
 
@@ -144,7 +144,7 @@ class Input(Options, ABC):
 
     def columns(self) -> dict[str, str]:
         """Map each column that is read to the option that names it."""
-        columns = {}
+        columns: dict[str, str] = {}
         for option in self.column_options:
             value = getattr(self, option) or ()
             columns |= dict.fromkeys([value] if isinstance(value, str) else value, option)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from stairwise._errors import StairwiseError, require
+from stairwise._inputs.backbone_names import is_folder
 
 # Configuration keys that contain these words can make transformers download code or weights.
 _UNSAFE_KEY_PARTS = (
@@ -46,11 +47,6 @@ def check_folder(name: str) -> None:
         )
 
 
-def public_name(name: str) -> str:
-    """Return the name to show for a backbone. For a folder this is its name, never its path."""
-    return Path(name).resolve().name if Path(name).is_dir() else name
-
-
 def load(name: str, *, extra: str) -> Any:
     """Load a transformers model without its task head. Refuse it if any weight is missing."""
     require("transformers", extra=extra, purpose=f"The backbone {name!r}")
@@ -58,7 +54,7 @@ def load(name: str, *, extra: str) -> Any:
     from transformers import AutoModel
     from transformers.utils import logging
 
-    if Path(name).is_dir():
+    if is_folder(name):
         check_folder(name)
     # Dropping the task head is intended, and missing weights are checked below.
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()

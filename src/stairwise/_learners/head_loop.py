@@ -1,7 +1,7 @@
 """Train small heads on fixed features: all methods and folds in one loop.
 
 The folds of a method are one batched network. The methods share each step's rows and dropout
-masks but no arithmetic, so a method's weights are the same, bit for bit, whichever methods run with it.
+masks but no arithmetic, so a method's weights do not depend on the others, to the last bit.
 """
 
 from __future__ import annotations

@@ -31,8 +31,9 @@ def untested_card(study: Saved, validation: float) -> str:
     options, summary = study.options, study.summary
     score = (
         f"This model has not been tested. Its validation {term(options.selection.metric).name} is "
-        f"{number(validation, options.selection.metric)}, which is optimistic, because the same rows were "
-        "used to fit and choose its decoder. Run stairwise compare for test scores with intervals."
+        f"{number(validation, options.selection.metric)}, which is optimistic, because the same "
+        "rows were used to fit and choose its decoder. Run stairwise compare for test scores with "
+        "intervals."
     )
     methods = [
         f"The data were {counted(summary.rows, options.input.noun)}.",
@@ -66,8 +67,9 @@ def _card(
         "Scores hold for data like the study's. Test the model afresh on data from another site, "
         "device, period or population.",
         "It learnt the errors and habits of its labels. Subgroups were not examined.",
-        f"Intervals of levels aim at {percent(options.selection.coverage)} coverage, approximately, and "
-        "over all levels together: a rare level may be covered less often.",
+        f"Intervals of levels aim at {percent(options.selection.coverage)} coverage, "
+        "approximately, and over all levels together: a rare level may be covered less "
+        "often.",
         f"It gives a level to any {noun}, even one unlike all that it was trained on.",
     ]
     if summary.decoder.startswith("max-kappa") or summary.decoder == "cut-points":

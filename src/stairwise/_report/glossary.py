@@ -66,4 +66,4 @@ def group_noun(options: StudyOptions) -> str:
     """The unit of splitting and resampling. It is "patient" only if the column's name says so."""
     if options.labels.group is None:
         return options.input.noun
-    return "patient" if "patient" in options.group.casefold() else "group"
+    return "patient" if "patient" in options.labels.group.casefold() else "group"

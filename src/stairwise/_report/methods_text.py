@@ -45,8 +45,8 @@ def split_sentence(options: StudyOptions, folds: int, *, tested: bool = True) ->
 
 
 def grouping_sentence(options: StudyOptions) -> str:
-    if options.labels.group:
-        return f"No {group_noun(options)} (column “{options.labels.group}”) was on both sides of a split."
+    if column := options.labels.group:
+        return f"No {group_noun(options)} (column “{column}”) was on both sides of a split."
     return f"No grouping was given, so each {options.input.noun} was taken to be independent."
 
 
@@ -139,9 +139,9 @@ def _statistics(findings: Findings) -> Iterator[str]:
     if findings.is_ensemble:
         yield "Trainings were scored singly (mean and SD) and with their predictions averaged."
     yield (
-        f"The 95% confidence intervals come from {findings.options.selection.resamples:,} bootstrap "
-        f"resamples of the test {findings.group_noun}s, and leave out the variation between "
-        "trainings."
+        f"The 95% confidence intervals come from {findings.options.selection.resamples:,} "
+        f"bootstrap resamples of the test {findings.group_noun}s, and leave out the variation "
+        "between trainings."
     )
     if findings.differences:
         yield "Paired differences were corrected for their number by the bootstrap max-T method."

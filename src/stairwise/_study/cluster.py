@@ -80,8 +80,8 @@ def _on_worker(job: Job, threads: int | None) -> list[str]:
 
     if not job.encoder_file.exists():
         raise StairwiseError(
-            f"A worker cannot see {job.folder.trainings.parent}. Put --out, --cache and the data in folders "
-            "that have the same path on every machine."
+            f"A worker cannot see {job.folder.trainings.parent}. Put --out, --cache and the data "
+            "in folders that have the same path on every machine."
         )
     if threads:
         torch.set_num_threads(threads)

@@ -75,7 +75,7 @@ class Workspace:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Lock the folder against other runs. The system releases the lock if this one is killed."""
+        """Lock the folder against other runs. The lock is released if this run is killed."""
         self.trainings.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self.trainings / LOCK)
         try:

@@ -9,15 +9,19 @@ from timm.models._hub import save_for_hf
 from torch.nn import functional
 
 import stairwise
-from stairwise._inputs.encoder import Recipe
-from stairwise._inputs.image.encoder import ImageBackbone
+from stairwise._inputs.image.encoder import ImageEncoder
+from stairwise._inputs.image.input import ImageInput
 from stairwise._inputs.image.trunks import first_convolution
-from stairwise._options import Settings
+from stairwise._options.recipe import Recipe
+
+
+def backbone_of(name, mode="frozen", **options):
+    images = ImageInput.of(**{"size": 64, "channels": 1} | options)
+    return images.backbone(str(name), range(100), mode)
 
 
 def start(name, **options):
-    settings = Settings.of(**{"mode": "frozen", "size": 64, "channels": 1} | options)
-    return ImageBackbone.start(str(name), settings, range(100))
+    return backbone_of(name, **options).encoder
 
 
 def whole_network(folder):
@@ -49,7 +53,9 @@ def test_fine_tuning_on_grey_averages_the_first_layer_and_follows_the_paper(tiny
     averaged = first_convolution(colour).weight.mean(1, keepdim=True)
     torch.testing.assert_close(first_convolution(grey).weight, averaged)
     assert grey.mean.numel() == 1
-    assert grey.recipe == Recipe(30, 32, 5e-4, 0.01, "adamw", "cosine", patience=None)
+    assert backbone_of(tiny_backbone, "finetune").recipe == Recipe(
+        30, 32, 5e-4, 0.01, "adamw", "cosine", patience=None
+    )
 
 
 def test_the_width_comes_from_a_trial_pass(tmp_path):
@@ -74,12 +80,12 @@ def test_a_transformers_folder_is_rebuilt_from_its_description_alone(tiny_vit, m
     backbone = start(tiny_vit, mode=mode)
     stored = json.dumps(backbone.config)
     assert str(tiny_vit.parent) not in stored
-    again = ImageBackbone.restore(json.loads(stored))
+    again = ImageEncoder.restore(json.loads(stored), None)
     again.load_state_dict(backbone.state_dict())
     images = torch.rand(2, 1, 64, 64)
     torch.testing.assert_close(again(images), backbone(images))
     assert backbone.width == (2 * 17 * 16 if mode == "frozen" else 16)
-    assert backbone.recipe.lr == (2e-3 if mode == "frozen" else 5e-5)
+    assert backbone_of(tiny_vit, mode).recipe.lr == (2e-3 if mode == "frozen" else 5e-5)
 
 
 def test_weights_that_cannot_be_had_are_never_made_up(tiny_vit, tmp_path):
@@ -116,6 +122,8 @@ def test_the_papers_backbones_load_pretrained_and_train(
     )
     first, second = study.table("curves")["train_loss"]
     assert second < first
-    assert study._saved.settings.lr == {name or "resnet50": rate if mode == "finetune" else 2e-3}
+    assert study._saved.options.training.lr == {
+        name or "resnet50": rate if mode == "finetune" else 2e-3
+    }
     graded = stairwise.predict(tmp_path / "s" / "model", sheet, root=phantom_sheet.parent)
     assert graded["congestion_predicted"].notna().all()

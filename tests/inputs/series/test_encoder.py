@@ -5,11 +5,12 @@ import pandas as pd
 import pytest
 import torch
 
-from stairwise._errors import Problems, StairwiseError
-from stairwise._inputs.series.encoder import SeriesBackbone
-from stairwise._inputs.series.values import read_series
+from stairwise._errors import StairwiseError
+from stairwise._inputs.base import Reading
+from stairwise._inputs.series.encoder import SeriesEncoder
+from stairwise._inputs.series.input import SeriesInput
 from stairwise._inputs.table.scaling import LIMIT
-from stairwise._options import InputOptions, Settings
+from stairwise._options import SheetOptions
 from stairwise._sheets.sheet import read_sheet
 
 STAYS = pd.DataFrame({"stay": range(20), "age": range(50, 70), "ward": ["a", "b"] * 10})
@@ -24,8 +25,9 @@ def read(tmp_path):
     def read(events, **options):
         path = tmp_path / "events.csv"
         pd.DataFrame(events, columns=["stay", "time", "name", "value"]).to_csv(path, index=False)
-        settings = InputOptions.of(events=path, id="stay", **options)
-        return read_series(read_sheet(STAYS, [], settings), settings, Problems())
+        reading = Reading(read_sheet(STAYS, [], SheetOptions()))
+        series = SeriesInput.of(events=path, id="stay", **options)
+        return series.read(reading, np.arange(len(STAYS)), "finetune")
 
     return read
 
@@ -42,15 +44,15 @@ def read(tmp_path):
     ],
 )
 def test_bins_are_round_and_cover_the_stays(read, times, steps, expected):
-    backbone = SeriesBackbone.start("gru-d", Settings(steps=steps), read(records(times)))
-    assert tuple(backbone.config["bins"].values()) == expected
+    encoder = SeriesEncoder.fit(read(records(times)), steps)
+    assert tuple(encoder.config["bins"].values()) == expected
 
 
 def test_a_bin_holds_the_mean_and_nothing_is_cut_silently(read):
     training = read([*records([0.5, 48]), (3, 4800, "HR", 79), (3, 1, "Roe's test", 1)])
-    backbone = SeriesBackbone.start("gru-d", Settings(), training)
-    assert backbone.config["bins"]["steps"] == 48
-    (known,) = backbone.config["variables"]
+    encoder = SeriesEncoder.fit(training, 50)
+    assert encoder.config["bins"]["steps"] == 48
+    (known,) = encoder.config["variables"]
     centre, spread = known["centre"], known["spread"]
     new = [
         (1, 0, "hr", centre + spread),
@@ -59,7 +61,7 @@ def test_a_bin_holds_the_mean_and_nothing_is_cut_silently(read):
         (1, 60, "HR", centre),
         (1, 5, "new", 1),
     ]
-    source = backbone.prepare(read(new), None)
+    source = encoder.prepare(read(new), None)
     values = source.take(np.array([1, 0]))[0][..., 0]
     assert values[0, [0, 1, 47]].tolist() == pytest.approx([0, LIMIT, 0], abs=1e-5)
     assert (~values.isnan()).sum() == 3
@@ -70,11 +72,11 @@ def test_a_bin_holds_the_mean_and_nothing_is_cut_silently(read):
 @pytest.mark.parametrize("features", [None, "age,ward"])
 def test_config_and_weights_rebuild_it_and_rows_are_independent(read, features):
     inputs = read(records([0.5, 3])[2:], features=features)
-    backbone = SeriesBackbone.start("gru-d", Settings(), inputs).eval()
-    twin = SeriesBackbone.restore(json.loads(json.dumps(backbone.config))).eval()
-    twin.load_state_dict(backbone.state_dict())
-    together = backbone(*backbone.prepare(inputs, None).take(np.arange(20)))
-    assert together.shape == (20, backbone.width)
+    encoder = SeriesEncoder.fit(inputs, 50).eval()
+    twin = SeriesEncoder(json.loads(json.dumps(encoder.config))).eval()
+    twin.load_state_dict(encoder.state_dict())
+    together = encoder(*encoder.prepare(inputs, None).take(np.arange(20)))
+    assert together.shape == (20, encoder.width)
     for row in (0, 7):
         alone = twin.prepare(inputs.select(np.array([row])), None).take(np.array([0]))
         torch.testing.assert_close(twin(*alone)[0], together[row])
@@ -83,4 +85,4 @@ def test_config_and_weights_rebuild_it_and_rows_are_independent(read, features):
 def test_swapped_columns_are_noticed(read):
     swapped = [(stay, time, value, 1) for stay, time, _, value in records([1])]
     with pytest.raises(StairwiseError, match="--event-columns"):
-        SeriesBackbone.start("gru-d", Settings(), read(swapped))
+        SeriesEncoder.fit(read(swapped), 50)

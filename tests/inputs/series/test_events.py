@@ -1,10 +1,13 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from stairwise._errors import Problems, StairwiseError
-from stairwise._inputs.series.values import read_series
-from stairwise._options import InputOptions, Settings
+from stairwise._inputs.base import Reading
+from stairwise._inputs.series.input import SeriesInput
+from stairwise._options import SheetOptions
 from stairwise._sheets.sheet import read_sheet
 
 HEADER = "stay,time,variable,value\n"
@@ -13,27 +16,36 @@ CLEAN = ["007,0.5,HR,80", "007,2,HR,90", "007,2,pH,7.4", "7,1,pH,735"]
 
 @pytest.fixture
 def read(tmp_path):
-    def read(lines, *, header=HEADER, stays=None, problems=None, kind=Settings, **options):
+    def read(lines, *, header=HEADER, stays=None, problems=None, training=True, **options):
         (tmp_path / "events.csv").write_text(header + "\n".join(lines))
-        settings = kind.of(events=tmp_path / "events.csv", id="stay", **options)
-        sheet = read_sheet(pd.DataFrame(stays or {"stay": ["7", "quiet", "007"]}), [], settings)
-        found = problems or Problems()
-        series = read_series(sheet, settings, found)
+        series = SeriesInput.of(events=tmp_path / "events.csv", id="stay", **options)
+        frame = pd.DataFrame(stays or {"stay": ["7", "quiet", "007"]})
+        reading = Reading(read_sheet(frame, [], SheetOptions()), problems=problems or Problems())
+        if training:
+            values = series.read(reading, np.arange(len(frame)), "finetune")
+        else:
+            encoder = SimpleNamespace(config={"static": {"numbers": [], "categories": []}})
+            values = series.read_new(reading, encoder)
         if problems is None:
-            found.raise_any()
-        return series
+            reading.problems.raise_any()
+        return values
 
     return read
 
 
 def test_events_follow_the_rows_of_the_sheet(read):
     series = read(CLEAN)
-    assert series.counts.tolist() == [1, 0, 3]
-    assert series.events["time"].tolist() == [1, 0.5, 2, 2]
-    assert [series.variables[at] for at in series.events["variable"]] == ["pH", "HR", "HR", "pH"]
+    assert series.events.counts.tolist() == [1, 0, 3]
+    assert series.events.records["time"].tolist() == [1, 0.5, 2, 2]
+    assert [series.events.variables[at] for at in series.events.records["variable"]] == [
+        "pH",
+        "HR",
+        "HR",
+        "pH",
+    ]
     assert series.warnings({}) == ["1 of 3 stays have no events."]
     chosen = series.select(np.array([2, 1, 0]))
-    assert chosen.events["value"].tolist() == pytest.approx([80, 90, 7.4, 735])
+    assert chosen.events.records["value"].tolist() == pytest.approx([80, 90, 7.4, 735])
 
 
 def test_order_repeats_and_empty_values_change_nothing(read):
@@ -51,12 +63,12 @@ def test_columns_can_be_named_in_any_order(read):
 
 def test_timestamps_count_in_hours_from_the_first_or_from_the_start(read):
     lines = ["7,2024-03-01 01:30,HR,2", "7,2024-02-29 23:00,HR,1", "7,2024-03-02 23:00,HR,3"]
-    assert read(lines).events["time"].tolist() == [0, 2.5, 48]
-    assert read(lines, horizon=48).counts[0] == 3
+    assert read(lines).events.records["time"].tolist() == [0, 2.5, 48]
+    assert read(lines, horizon=48).events.counts[0] == 3
     stays = {"stay": ["7"], "admitted": ["2024-02-29 22:00"]}
     series = read(lines, stays=stays, start="admitted", horizon=48)
-    assert series.events["time"].tolist() == [1, 3.5]
-    assert "1 events after the horizon" in series.notes[0]
+    assert series.events.records["time"].tolist() == [1, 3.5]
+    assert "1 events after the horizon" in series.events.notes[0]
     with pytest.raises(StairwiseError, match="both as timestamps"):
         read(CLEAN, stays=stays, start="admitted")
 
@@ -64,7 +76,7 @@ def test_timestamps_count_in_hours_from_the_first_or_from_the_start(read):
 def test_two_rows_may_read_one_record_from_different_starts(read):
     stays = {"stay": ["007", "007"], "from": [0, 1.5]}
     series = read(CLEAN, stays=stays, start="from", horizon=1)
-    assert series.events["time"].tolist() == [0.5, -1, 0.5, 0.5]
+    assert series.events.records["time"].tolist() == [0.5, -1, 0.5, 0.5]
 
 
 @pytest.mark.parametrize(
@@ -81,13 +93,13 @@ def test_a_faulty_event_is_located_and_belongs_to_its_stay(read, line, place):
     problems = Problems()
     read([*CLEAN, line], problems=problems)
     assert list(problems.drop_rows()) == [2]
-    assert read([*CLEAN, line.replace("007", "other")]).counts.sum() == 4
+    assert read([*CLEAN, line.replace("007", "other")]).events.counts.sum() == 4
 
 
 def test_ids_that_never_match_stop_a_study_but_not_a_prediction(read, caplog):
     with pytest.raises(StairwiseError, match=r"No event in events\.csv"):
         read(["x,1,HR,80"])
-    read(["x,1,HR,80"], kind=InputOptions)
+    read(["x,1,HR,80"], training=False)
     assert tuple(caplog.messages) == (
         "1 of 1 events have an id that the sheet lacks.",
         "3 of 3 stays have no events.",
@@ -95,8 +107,8 @@ def test_ids_that_never_match_stop_a_study_but_not_a_prediction(read, caplog):
 
 
 def test_accents_are_unified_and_other_spellings_questioned(read):
-    assert read(["7,1,pr\u00e9,1", "7,2,pre\u0301,1"]).variables == ("pr\u00e9",)
-    assert "only in case" in read([*CLEAN, "7,3,hr,1"]).notes[0]
+    assert read(["7,1,pr\u00e9,1", "7,2,pre\u0301,1"]).events.variables == ("pr\u00e9",)
+    assert "only in case" in read([*CLEAN, "7,3,hr,1"]).events.notes[0]
 
 
 def test_a_missing_header_does_not_swallow_an_event(read):
@@ -105,4 +117,4 @@ def test_a_missing_header_does_not_swallow_an_event(read):
 
 
 def test_times_on_a_common_clock_are_questioned(read):
-    assert "--start" in read(["7,5000,HR,80", "7,5010,HR,81"]).notes[-1]
+    assert "--start" in read(["7,5000,HR,80", "7,5010,HR,81"]).events.notes[-1]

@@ -5,11 +5,11 @@ import pytest
 import torch
 
 from stairwise._errors import StairwiseError
-from stairwise._inputs.text.encoder import TextBackbone, pool
-from stairwise._inputs.text.values import TextInputs
-from stairwise._options import Settings
+from stairwise._inputs.text.encoder import TextEncoder, pool
+from stairwise._inputs.text.input import TextInput
+from stairwise._inputs.text.values import TextValues
 
-TEXTS = TextInputs(("good", "", "not good " * 20, "重度 🙂", "bad not good"))
+TEXTS = TextValues(("good", "", "not good " * 20, "重度 🙂", "bad not good"))
 ROWS = np.arange(len(TEXTS))
 
 
@@ -29,6 +29,10 @@ def encoder(tmp_path_factory):
     return folder
 
 
+def start(folder, mode="frozen", texts=TEXTS):
+    return TextInput().backbone(str(folder), texts, mode).encoder
+
+
 def embed(backbone, rows=ROWS):
     return backbone.eval()(*backbone.prepare(TEXTS, None).take(rows))
 
@@ -45,7 +49,7 @@ def test_pooling_ignores_padding(how, expected):
 def test_it_reads_as_the_encoder_does_and_counts_what_it_cuts(encoder):
     from transformers import AutoModel, AutoTokenizer
 
-    backbone = TextBackbone.start(str(encoder), Settings(mode="finetune"), TEXTS)
+    backbone = start(encoder, "finetune")
     tokens = AutoTokenizer.from_pretrained(encoder)(
         list(TEXTS.texts), padding=True, truncation=True, max_length=10, return_tensors="pt"
     )
@@ -54,20 +58,17 @@ def test_it_reads_as_the_encoder_does_and_counts_what_it_cuts(encoder):
     source = backbone.prepare(TEXTS, None)
     assert source.notes[0].startswith("1 of 5 texts are longer than the encoder's 10 tokens")
     assert source.order[[0, -1]].tolist() == [2, 1]
-    assert backbone.neck is None
 
 
 @pytest.mark.slow
 def test_config_and_weights_rebuild_it_with_no_path_and_no_code(encoder):
-    backbone = TextBackbone.start(str(encoder), Settings(), TEXTS)
+    backbone = start(encoder)
     saved = json.dumps(backbone.config)
     assert "home-of-someone" not in saved
-    assert (
-        TextBackbone.start(str(encoder), Settings(), TextInputs(("a",))).config == backbone.config
-    )
+    assert start(encoder, texts=TextValues(("a",))).config == backbone.config
     config = json.loads(saved)
     config["encoder"] |= {"attn_implementation": "no-such-kernel", "auto_map": {"AutoModel": "a.B"}}
-    twin = TextBackbone.restore(config)
+    twin = TextEncoder.restore(config)
     twin.load_state_dict(backbone.state_dict())
     assert embed(twin).shape == (5, 4 * 8) == (5, twin.width)
     torch.testing.assert_close(embed(twin), embed(backbone))
@@ -82,4 +83,4 @@ def test_an_incomplete_folder_is_a_clear_error(encoder, tmp_path, kept):
     for name in kept:
         (tmp_path / name).write_bytes((encoder / name).read_bytes())
     with pytest.raises(StairwiseError, match="safetensors"):
-        TextBackbone.start(str(tmp_path), Settings(), TEXTS)
+        start(tmp_path)

@@ -18,6 +18,7 @@ from torch import Tensor, nn
 
 from stairwise._errors import StairwiseError
 from stairwise._inputs import pretrained
+from stairwise._inputs.backbone_names import is_folder, public_name
 from stairwise._progress import muted
 
 
@@ -59,7 +60,7 @@ def _as_map(states: Tensor) -> Tensor:
 def load_trunk(name: str, *, frozen: bool, size: int) -> Trunk:
     """Load a pretrained trunk, given a timm name, a Hugging Face name or a local folder."""
     with pretrained.loading(name):
-        if Path(name).is_dir():
+        if is_folder(name):
             pretrained.check_folder(name)
             if "architecture" in _folder_config(name):
                 return _load_timm(f"local-dir:{name}", frozen, size)
@@ -156,7 +157,7 @@ def _load_transformers(name: str, frozen: bool) -> Trunk:
         "library": "transformers",
         "model": pretrained.describe(network),
         "stages": stages,
-        "weights": pretrained.public_name(name),
+        "weights": public_name(name),
         "mean": list(processor.image_mean),
         "std": list(processor.image_std),
     }

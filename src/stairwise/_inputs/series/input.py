@@ -107,7 +107,8 @@ class SeriesInput(InputWithFeatures):
         width = f"{bins['width']:g} h" if config["timestamps"] else f"width {bins['width']:g}"
         about = (
             f"A GRU-D of {config['hidden']} units trained from scratch on "
-            f"{len(config['variables'])} variables, averaged in {bins['steps']} time bins of {width}"
+            f"{len(config['variables'])} variables, averaged in {bins['steps']} time bins "
+            f"of {width}"
         )
         if static := len(series.static.columns):
             about += f", with {static} static {'column' if static == 1 else 'columns'}"

@@ -4,18 +4,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from stairwise._study.jobs import NO_NECK
 
 from stairwise._cohort.splits import Fold
-from stairwise._inputs.encoder import Recipe, Source
-from stairwise._inputs.image.encoder import ImageBackbone
-from stairwise._learners import network_loop as finetune
+from stairwise._inputs.encoder import Source
+from stairwise._inputs.image.input import ImageInput
+from stairwise._learners import network_loop
 from stairwise._learners.optimization import make_optimizer, set_rate
 from stairwise._learners.step import Step, mixed_precision
 from stairwise._networks.heads import StackedHeads
 from stairwise._networks.network import Network
 from stairwise._networks.passes import apply
-from stairwise._options import Settings
+from stairwise._options.recipe import NeckShape, Recipe
 from stairwise._ordinal.methods import Layout, get_method
 from stairwise.torch import OrdinalLoss
 
@@ -39,9 +38,9 @@ def source():
 
 @pytest.fixture
 def network(tiny_backbone):
-    settings = Settings.of(mode="finetune", size=32, channels=1, brightness=0.05)
-    backbone = ImageBackbone.start(tiny_backbone, settings, range(65))
-    heads = StackedHeads(1, backbone.width, NO_NECK, Layout(get_method("coral"), (3,)))
+    images = ImageInput(size=32, channels=1, brightness=0.05)
+    backbone = images.backbone(tiny_backbone, range(65), "finetune").encoder
+    heads = StackedHeads(1, backbone.width, NeckShape(), Layout(get_method("coral"), (3,)))
     heads.initialise([0])
     return Network(backbone, None, heads)
 
@@ -49,7 +48,7 @@ def network(tiny_backbone):
 def train(network, source, checkpoint, recipe=RECIPE, device=CPU, ranks=RANKS, **options):
     network = copy.deepcopy(network)
     options |= {"recipe": recipe, "seed": 0, "device": device, "checkpoint": checkpoint}
-    return network, finetune.train_network(network, source, ranks, FOLD, **options)
+    return network, network_loop.train_network(network, source, ranks, FOLD, **options)
 
 
 def interrupt_at(share):
@@ -141,7 +140,11 @@ def test_a_network_that_waits_for_the_host_is_not_recorded():
 def test_a_gpu_learns_resumes_and_never_waits_inside_an_epoch(
     network, source, tmp_path, monkeypatch
 ):
-    device, recipe, fetch = torch.device("cuda", 0), replace(RECIPE, epochs=12), finetune.batches
+    device, recipe, fetch = (
+        torch.device("cuda", 0),
+        replace(RECIPE, epochs=12),
+        network_loop.batches,
+    )
     with pytest.raises(KeyboardInterrupt):
         train(network, source, tmp_path / "a", recipe, device, advance=interrupt_at(0.4))
     epochs = []
@@ -155,7 +158,7 @@ def test_a_gpu_learns_resumes_and_never_waits_inside_an_epoch(
         finally:
             torch.cuda.set_sync_debug_mode("default")
 
-    monkeypatch.setattr(finetune, "batches", watched)
+    monkeypatch.setattr(network_loop, "batches", watched)
     _, curve = train(network, source, tmp_path / "a", recipe, device)
     assert len(epochs) == 8
     assert curve[-1].train_loss < 0.7 * curve[0].train_loss

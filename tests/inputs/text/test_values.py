@@ -1,16 +1,14 @@
 import numpy as np
 import pandas as pd
 
-from stairwise._errors import Problems
 from stairwise._inputs.text.values import read_texts
-from stairwise._options import Settings
+from stairwise._options import SheetOptions
 from stairwise._sheets.sheet import read_sheet
 
 
 def read(texts):
-    settings = Settings.of(text="note")
-    sheet = read_sheet(pd.DataFrame({"note": texts, "grade": 1}), [], settings)
-    return read_texts(sheet, settings, Problems())
+    sheet = read_sheet(pd.DataFrame({"note": texts, "grade": 1}), [], SheetOptions())
+    return read_texts(sheet, "note")
 
 
 def test_any_cell_is_a_text():

@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 import torch
 from PIL import Image
-from stairwise._export import file
 
 import stairwise
+from stairwise._model import onnx_file
 from stairwise._ordinal.methods import method_names
 
 pytestmark = pytest.mark.slow
@@ -41,7 +41,7 @@ def assert_same_grades(found, graded, target, levels, tolerance=1e-4):
 )
 def test_every_method_at_ordinary_and_extreme_logits(method, table, table_options, tmp_path):
     model = stairwise.fit(table, method=method, out=tmp_path / "m", **table_options | {"epochs": 3})
-    heads = model._parts.networks[0].heads
+    heads = model._grader.predictor.ensemble[0].heads
     # One fold keeps its logits, one reaches about 50, and one about 10,000.
     with torch.no_grad():
         for layer in (heads.weights[-1], heads.direct):
@@ -83,11 +83,11 @@ def test_an_image_model_from_files_with_pillow_alone(mode, phantom_sheet, image_
 def test_a_file_that_disagrees_is_not_kept(table, table_options, tmp_path, monkeypatch):
     model = stairwise.fit(table, out=tmp_path / "m", **table_options)
     other = stairwise.fit(table, out=tmp_path / "o", seed=1, **table_options)
-    build = file.Grader
+    build = onnx_file.GraderModule
     monkeypatch.setattr(
-        file,
-        "Grader",
-        lambda parts, name: build(replace(parts, networks=other._parts.networks), name),
+        onnx_file,
+        "GraderModule",
+        lambda grader, name: build(replace(grader, predictor=other._grader.predictor), name),
     )
     with pytest.raises(stairwise.StairwiseError, match="no file was written"):
         stairwise.export(model, out=tmp_path / "m.onnx")

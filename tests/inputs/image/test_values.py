@@ -5,9 +5,10 @@ from PIL import Image
 
 from stairwise._demo.phantoms import FINDINGS, LEVELS, draw_phantoms
 from stairwise._errors import Problems, StairwiseError
+from stairwise._inputs.base import Reading
 from stairwise._inputs.image import store
 from stairwise._inputs.image.values import read_image, read_images
-from stairwise._options import InputOptions
+from stairwise._options import SheetOptions
 from stairwise._sheets.sheet import read_sheet
 
 GREY = np.random.default_rng(0).integers(0, 256, (12, 20), dtype=np.uint8)
@@ -19,9 +20,10 @@ def through(path, image, **options):
 
 
 def inputs_of(folder, cells, cache, problems=None, side=8):
-    options = InputOptions(image="image", root=folder)
-    sheet = read_sheet(pd.DataFrame({"image": cells}), ["image"], options)
-    return read_images(sheet, options, problems or Problems(), side=side, cache=cache)
+    sheet = read_sheet(pd.DataFrame({"image": cells}), ["image"], SheetOptions())
+    return read_images(
+        Reading(sheet, problems=problems or Problems(), cache=cache), "image", folder, side
+    )
 
 
 @pytest.mark.parametrize("name", ["a.png", "a.tif"])
@@ -138,10 +140,10 @@ def test_a_folder_lists_its_images_and_passes_over_litter(tmp_path):
         Image.fromarray(GREY).save(tmp_path / name, "PNG")
     (tmp_path / "mild" / "notes.txt").write_text("x")
     (tmp_path / "mild" / "up").symlink_to(tmp_path)
-    sheet = read_sheet(tmp_path, ["image"], InputOptions())
+    sheet = read_sheet(tmp_path, ["image"], SheetOptions())
     assert sheet.frame.to_numpy().tolist() == [["mild/IM0001", "mild"], ["mild/deep/a.PNG", "mild"]]
     assert "passed over: 1" in sheet.notes[0]
-    one = read_sheet(tmp_path / "mild" / "IM0001", ["image"], InputOptions())
+    one = read_sheet(tmp_path / "mild" / "IM0001", ["image"], SheetOptions())
     assert one.frame.to_dict("list") == {"image": ["IM0001"]}
 
 

@@ -6,10 +6,10 @@ import torch
 from sklearn.utils.class_weight import compute_class_weight
 
 from stairwise._cohort.splits import Fold
-from stairwise._inputs.encoder import NeckShape, Recipe
 from stairwise._learners.head_loop import train_heads
 from stairwise._learners.optimization import class_weights
 from stairwise._networks.heads import StackedHeads
+from stairwise._options.recipe import NeckShape, Recipe
 from stairwise._ordinal.methods import Layout, expand_methods
 from stairwise.torch import OrdinalLoss
 
@@ -27,7 +27,8 @@ def data():
 
 def train(features, ranks, names, recipe=RECIPE, **options):
     layouts = [Layout(method, (4,)) for method in expand_methods(names)]
-    return train_heads(features, ranks, FOLDS, layouts, neck=NECK, recipe=recipe, seed=3, **options)
+    done = train_heads(features, ranks, FOLDS, layouts, neck=NECK, recipe=recipe, seed=3, **options)
+    return sorted(done, key=lambda trained: layouts.index(trained.heads.layout))
 
 
 def same(first, second, copy=slice(None)):

@@ -3,8 +3,9 @@ import pandas as pd
 import pytest
 
 from stairwise._errors import Problems, StairwiseError
-from stairwise._inputs.table.values import read_features
-from stairwise._options import Settings
+from stairwise._inputs.base import Reading
+from stairwise._inputs.table.input import TableInput
+from stairwise._options import SheetOptions
 from stairwise._sheets.sheet import read_sheet
 
 ROWS = 200
@@ -13,9 +14,11 @@ NOISE = np.random.default_rng(0).normal(size=ROWS)
 
 
 def read(source, problems=None, **options):
-    settings = Settings.of(**{"features": "x"} | options)
-    sheet = read_sheet(source, settings.features, settings)
-    return read_features(sheet, settings, problems or Problems())
+    table = TableInput.of(**{"features": "x"} | options)
+    sheet = read_sheet(source, table.features, SheetOptions())
+    return table.read(
+        Reading(sheet, problems=problems or Problems()), np.arange(len(sheet)), "frozen"
+    )
 
 
 def test_numbers_categories_and_missing_cells(tmp_path):

@@ -6,28 +6,29 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import cohen_kappa_score
-from stairwise._study.choice import recommend
-from stairwise._study.evaluate import evaluate
-from stairwise._study.predictions import Outputs, write_predictions
 
-from stairwise._cohort.cohort import read_dataset
 from stairwise._errors import StairwiseError
-from stairwise._options import Settings
+from stairwise._options import SelectionOptions
 from stairwise._ordinal.methods import get_method
+from stairwise._study.data import read_study_data
+from stairwise._study.outputs import Outputs, write_outputs
+from stairwise._study.request import read_request
+from stairwise._study.results import score_study
+from stairwise._study.selection import rank_candidates
 
 KEY = ["backbone", "method", "decoder"]
 NOISE = {"onehot": 4.0, "continuous": 0.5}
 
 
-def read_predictions(path, methods, dataset):
-    """The runs that `write_predictions` wrote, from which every score can be recomputed."""
+def read_predictions(path, methods, data):
+    """The runs that `write_outputs` wrote, from which every score can be recomputed."""
     frame = pd.read_parquet(path)
     by_spec = {method.spec: method for method in methods}
     runs = {}
     for (backbone, spec, outer), part in frame.groupby(["backbone", "method", "outer"], sort=False):
         sides = {"val": [], "test": []}
         for (_, _, split), lines in part.groupby(["fold", "repeat", "split"]):
-            targets = [lines["outputs"][lines["target"] == name] for name in dataset.scales]
+            targets = [lines["outputs"][lines["target"] == name] for name in data.cohort.scales]
             sides[split].append(np.hstack([np.stack(cells.tolist()) for cells in targets]))
         val = sides["val"]
         test = np.stack(sides["test"] or [outputs[:0] for outputs in val])
@@ -50,14 +51,13 @@ def study(patients=200, **options):
     )
     levels = {"a": [0, 1, 2, 3], "b": [0, 1, 2]}
     options = {"folds": 3, "resamples": 200, "test": 0.4, "levels": levels, **options}
-    dataset = read_dataset(
-        sheet, Settings.of(features="x", target="a,b", group="patient", **options)
-    )
+    options |= {"features": "x", "target": "a,b", "group": "patient"}
+    data = read_study_data(sheet, read_request(sheet, None, None, options).options)
 
     def outputs(method, positions):
         parts = [
             method.table(len(scale))[ranks[positions]]
-            for scale, ranks in zip(dataset.scales.values(), dataset.ranks.T, strict=True)
+            for scale, ranks in zip(data.cohort.scales.values(), data.cohort.ranks.T, strict=True)
         ]
         clean = np.hstack(parts)
         noise = NOISE[method.name] * clean.std() if len(clean) else 0
@@ -65,19 +65,30 @@ def study(patients=200, **options):
 
     runs = {}
     for method in map(get_method, NOISE):
-        for partition in dataset.partitions:
-            members = [fold for fold in partition.folds for _ in range(dataset.settings.repeats)]
+        for partition in data.partitions:
+            members = [
+                fold for fold in partition.folds for _ in range(data.options.training.repeats)
+            ]
             runs.setdefault(("net", method), {})[partition.outer] = Outputs(
                 tuple(outputs(method, fold.val) for fold in members),
                 np.stack([outputs(method, partition.test) for _ in members]),
             )
-    return runs, dataset
+    return runs, data
 
 
 @pytest.fixture(scope="module")
 def plain():
-    runs, dataset = study(repeats=2)
-    return runs, dataset, evaluate(runs, dataset)
+    runs, data = study(repeats=2)
+    return runs, data, score_study(runs, data)
+
+
+def recommend(runs, data, outer):
+    (partition,) = (each for each in data.partitions if each.outer == outer)
+    return rank_candidates(runs, data, partition)[0]
+
+
+def relabelled(data, ranks):
+    return replace(data, cohort=replace(data.cohort, ranks=ranks))
 
 
 def lines(table, **where):
@@ -93,7 +104,7 @@ def line(table, **where):
 
 def test_the_columns_and_the_recommended_rows(plain):
     _, _, evaluation = plain
-    results, choice = evaluation.tables["results"], evaluation.choice
+    results, choice = evaluation.tables["results"], evaluation.recommended
     assert ",".join(results) == (
         "backbone,method,decoder,scope,target,metric,value,sd,low,high,place,recommended"
     )
@@ -108,9 +119,9 @@ def test_the_columns_and_the_recommended_rows(plain):
 
 
 def test_both_scopes_agree_with_scikit_learn(plain):
-    runs, dataset, evaluation = plain
+    runs, data, evaluation = plain
     raw = runs["net", get_method("onehot")][0].test
-    truth = dataset.ranks[dataset.partitions[0].test]
+    truth = data.cohort.ranks[data.partitions[0].test]
     kappas = np.array(
         [
             [
@@ -132,10 +143,10 @@ def test_both_scopes_agree_with_scikit_learn(plain):
 
 
 def test_the_tables_describe_what_the_saved_decision_predicts(plain):
-    runs, dataset, evaluation = plain
-    choice, tables, test = evaluation.choice, evaluation.tables, dataset.partitions[0].test
-    outputs, truth = runs["net", choice.method][0].test[..., :1], dataset.ranks[test, 0]
-    decision = choice.decisions[0]
+    runs, data, evaluation = plain
+    choice, tables, test = evaluation.recommended, evaluation.tables, data.partitions[0].test
+    outputs, truth = runs["net", choice.method][0].test[..., :1], data.cohort.ranks[test, 0]
+    decision = choice.decisions["a"]
     given = decision.decode(outputs, choice.decoder)
     low, high = decision.interval(decision.probabilities(outputs), given)
     where = {"method": "continuous", "decoder": choice.decoder, "target": "a"}
@@ -144,7 +155,7 @@ def test_the_tables_describe_what_the_saved_decision_predicts(plain):
     for cell in lines(tables["confusions"], **where).itertuples():
         assert cell.count == ((truth == cell.truth) & (given == cell.predicted)).sum()
     wrong = lines(tables["disagreements"], target="a")
-    assert sorted(wrong["row"]) == sorted(dataset.rows[test][given != truth])
+    assert sorted(wrong["row"]) == sorted(data.cohort.rows[test][given != truth])
     assert lines(tables["reliability"], target="a", threshold="3")["count"].sum() == len(test)
 
 
@@ -163,52 +174,52 @@ def test_only_real_differences_are_distinguishable(plain):
 
 
 def test_test_labels_and_outputs_never_touch_the_choice(plain):
-    runs, dataset, evaluation = plain
-    ranks = dataset.ranks.copy()
-    ranks[dataset.partitions[0].test] = (ranks[dataset.partitions[0].test] + 1) % 3
+    runs, data, evaluation = plain
+    ranks = data.cohort.ranks.copy()
+    ranks[data.partitions[0].test] = (ranks[data.partitions[0].test] + 1) % 3
     spoiled = {key: {0: replace(run[0], test=-run[0].test)} for key, run in runs.items()}
-    assert evaluate(spoiled, replace(dataset, ranks=ranks)).choice == evaluation.choice
-    assert recommend(runs, dataset, 0) == evaluation.choice
+    assert score_study(spoiled, relabelled(data, ranks)).recommended == evaluation.recommended
+    assert recommend(runs, data, 0) == evaluation.recommended
 
 
 def test_every_score_is_recomputed_from_the_saved_predictions(plain, tmp_path):
-    runs, dataset, evaluation = plain
+    runs, data, evaluation = plain
     path = tmp_path / "predictions.parquet"
-    write_predictions(path, runs, dataset)
-    again = evaluate(read_predictions(path, tuple(key[1] for key in runs), dataset), dataset)
+    write_outputs(path, runs, data)
+    again = score_study(read_predictions(path, tuple(key[1] for key in runs), data), data)
     for name, table in evaluation.tables.items():
         pd.testing.assert_frame_equal(again.tables[name], table, check_exact=True)
     saved = lines(pd.read_parquet(path), method="onehot", split="val", target="b", repeat=1)
-    assert sorted(saved["row"]) == sorted(dataset.partitions[0].fitting)
-    assert (saved["rank"] == dataset.ranks[saved["row"], 1]).all()
+    assert sorted(saved["row"]) == sorted(data.partitions[0].fitting)
+    assert (saved["rank"] == data.cohort.ranks[saved["row"], 1]).all()
 
 
 def test_an_outer_cross_validation_scores_the_procedure(tmp_path):
-    runs, dataset = study(60, test="all")
-    evaluation = evaluate(runs, dataset)
+    runs, data = study(60, test="all")
+    evaluation = score_study(runs, data)
     results, right = evaluation.tables["results"], 0
-    for partition in dataset.partitions[:-1]:
-        choice = recommend(runs, dataset, partition.outer)
+    for partition in data.partitions[:-1]:
+        choice = recommend(runs, data, partition.outer)
         outputs = runs["net", choice.method][partition.outer].test[..., :1]
-        given = choice.decisions[0].decode(outputs, choice.decoder)
-        right += (given == dataset.ranks[partition.test, 0]).sum()
+        given = choice.decisions["a"].decode(outputs, choice.decoder)
+        right += (given == data.cohort.ranks[partition.test, 0]).sum()
     headline = line(results, recommended=True, target="a", metric="accuracy")
     assert (headline.method, headline.value) == ("(selected)", pytest.approx(right / 120))
-    assert evaluation.choice == recommend(runs, dataset, -1)
-    write_predictions(tmp_path / "p.parquet", runs, dataset)
-    again = read_predictions(tmp_path / "p.parquet", tuple(key[1] for key in runs), dataset)
-    assert recommend(again, dataset, -1) == evaluation.choice
+    assert evaluation.recommended == recommend(runs, data, -1)
+    write_outputs(tmp_path / "p.parquet", runs, data)
+    again = read_predictions(tmp_path / "p.parquet", tuple(key[1] for key in runs), data)
+    assert recommend(again, data, -1) == evaluation.recommended
 
 
 def test_costs_without_a_metric_recommend_the_cheapest():
     costs = {"a": "0,1,1,1;9,0,1,1;9,9,0,1;9,9,9,0", "b": "0,1,1;9,0,1;9,9,0"}
-    runs, dataset = study(costs=costs)
-    evaluation = evaluate(runs, dataset)
-    assert evaluation.choice.decoder in ("cost", "cut-points")
+    runs, data = study(costs=costs)
+    evaluation = score_study(runs, data)
+    assert evaluation.recommended.decoder in ("cost", "cut-points")
     assert evaluation.tables["validation"]["value"].round(12).is_monotonic_increasing
-    assert Settings.of(costs=costs, metric="mae").metric == "mae"
+    assert SelectionOptions.of(costs=costs, metric="mae").metric == "mae"
     with pytest.raises(StairwiseError, match="needs --costs"):
-        Settings.of(metric="cost")
+        SelectionOptions.of(metric="cost")
     with pytest.raises(StairwiseError, match="'b' must be 3 rows of 3"):
         recommend(*study(costs=costs["a"]), 0)
 
@@ -220,15 +231,18 @@ def test_a_metric_of_probabilities_keeps_the_methods_own_decoder(metric):
 
 
 def test_an_undefined_kappa_chooses_nothing(plain):
-    runs, dataset, _ = plain
-    ranks = dataset.ranks.copy()
+    runs, data, _ = plain
+    ranks = data.cohort.ranks.copy()
     ranks[:, 1] = 0
-    one = evaluate(runs, replace(dataset, ranks=ranks.copy()))
-    assert one.choice.validation == one.choice.decisions[0].validation[one.choice.decoder]
+    one = score_study(runs, relabelled(data, ranks.copy()))
+    assert (
+        one.recommended.validation
+        == one.recommended.decisions["a"].validation[one.recommended.decoder]
+    )
     assert "had no part in the recommendation" in " ".join(one.warnings)
     ranks[:, 0] = 0
-    both = evaluate(runs, replace(dataset, ranks=ranks))
-    assert np.isnan(both.choice.validation)
+    both = score_study(runs, relabelled(data, ranks))
+    assert np.isnan(both.recommended.validation)
     assert "made by MAE" in " ".join(both.warnings)
     assert "never predicts '1', '2' or '3' for 'a'" in " ".join(both.warnings)
     undefined = line(both.tables["results"], recommended=True, target="a", metric="kappa")
@@ -236,10 +250,10 @@ def test_an_undefined_kappa_chooses_nothing(plain):
 
 
 def test_a_target_with_no_test_label_is_left_out_of_the_mean(plain):
-    runs, dataset, _ = plain
-    ranks = dataset.ranks.copy()
-    ranks[dataset.partitions[0].test, 1] = -1
-    evaluation = evaluate(runs, replace(dataset, ranks=ranks))
+    runs, data, _ = plain
+    ranks = data.cohort.ranks.copy()
+    ranks[data.partitions[0].test, 1] = -1
+    evaluation = score_study(runs, relabelled(data, ranks))
     rows = lines(evaluation.tables["results"], recommended=True, metric="mae")
     assert line(rows, target="(mean)").value == line(rows, target="a").value
     assert "No test row has a label for 'b'" in " ".join(evaluation.warnings)

@@ -1,7 +1,7 @@
 import pytest
-from stairwise._api.request import read_request
 
 from stairwise import StairwiseError
+from stairwise._study.request import read_request
 
 
 def request(tmp_path, text, **options):
@@ -13,6 +13,7 @@ def test_a_file_holds_any_option_and_flags_win(tmp_path):
     text = """\ufeffsheet = "labels.csv"
         batch-size = 8
         seed = 3
+        text = "note"
         methods = ["gaussian:variance=2", "corn"]
         [levels]
         kl = [0, 1, 2]
@@ -20,8 +21,8 @@ def test_a_file_holds_any_option_and_flags_win(tmp_path):
     """
     found = request(tmp_path, text, seed=4, epochs=None)
     assert found.sheet == tmp_path / "labels.csv"
-    assert (found.settings.batch_size, found.settings.seed) == (8, 4)
-    assert found.settings.levels == {"kl": ("0", "1", "2"), "effusion": ("None", "+")}
+    assert (found.options.training.batch_size, found.options.training.seed) == (8, 4)
+    assert found.options.labels.levels == {"kl": ("0", "1", "2"), "effusion": ("None", "+")}
     assert [method.spec for method in found.methods] == ["gaussian:variance=2", "corn"]
 
 
@@ -32,11 +33,11 @@ def test_a_file_holds_any_option_and_flags_win(tmp_path):
         ("epochs = 0", "--epochs 0"),
         ("lr = nan", "--lr nan"),
         ("mode = frozen", "line 2"),
-        ("format = 2", "Upgrade stairwise"),
+        ("format = 3", "Upgrade stairwise"),
         ("methods = 'kondor'", "Did you mean 'condor'"),
-        ("image = 'a'\ntext = 'b'", "one kind of input"),
+        ("image = 'a'", "one kind of input"),
     ],
 )
 def test_a_mistake_in_the_file_is_named(tmp_path, line, message):
     with pytest.raises(StairwiseError, match=message):
-        request(tmp_path, f"sheet = 'labels.csv'\n{line}\n")
+        request(tmp_path, f"sheet = 'labels.csv'\n{line}\ntext = 'b'\n")
