@@ -6,6 +6,8 @@ import pytest
 
 import stairwise
 
+# The toys register themselves on import, so only their own tests may load them.
+collect_ignore_glob = ["tests/extensions/toy_*.py"]
 # These examples need an extra or a download, so they run with the slow tests.
 SLOW_EXAMPLES = ("stairwise._api.demo.demo", "stairwise._api.models.export")
 

@@ -119,7 +119,7 @@ def test_mistakes_are_named(readings, options, message):
 
 def test_the_sheet_is_never_overwritten(readings, tmp_path):
     readings.to_csv(tmp_path / "in.csv")
-    with pytest.raises(StairwiseError, match="the sheet itself"):
+    with pytest.raises(StairwiseError, match="the input itself"):
         score(tmp_path / "in.csv", truth="senior", pred="model", out=tmp_path / "in.csv")
 
 
@@ -130,5 +130,5 @@ def test_a_tilde_is_the_home_folder_and_the_sheet_is_not_overwritten(
     readings.to_csv(tmp_path / "sheet.csv")
     score("~/sheet.csv", truth="senior", pred="junior", out="~/scores.csv", resamples=100)
     assert (tmp_path / "scores.csv").exists()
-    with pytest.raises(StairwiseError, match="the sheet itself"):
+    with pytest.raises(StairwiseError, match="the input itself"):
         score("~/sheet.csv", truth="senior", pred="junior", out=tmp_path / "sheet.csv")

@@ -154,7 +154,8 @@ def test_a_time_split_lists_the_rows_that_it_cannot_use(read, frame):
 
 
 def test_testing_on_all_lists_every_row_once_per_outer_fold(read, frame):
-    splits = splits_frame(read(frame, test="all"))
+    data = read(frame, test="all")
+    splits = split_table(data.cohort, data.partitions)
     assert splits["outer"].value_counts().to_dict() == dict.fromkeys(range(5), ROWS)
     assert sorted(splits["row"][splits["split"] == "test"]) == list(range(ROWS))
 

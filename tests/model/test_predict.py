@@ -134,5 +134,6 @@ def test_events_may_be_a_dataframe(table, table_options, tmp_path):
 
 def test_an_input_named_with_a_tilde_is_not_overwritten(image_study, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "new.csv").write_text("image\na.png\n")
     with pytest.raises(stairwise.StairwiseError, match="the input itself"):
         stairwise.predict(image_study.folder / "model", "~/new.csv", out="~/new.csv")

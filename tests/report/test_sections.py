@@ -63,7 +63,8 @@ def test_a_section_reads_only_the_tables_that_it_names(section, study_of, tmp_pa
     monkeypatch.setattr("stairwise._report.sections.SECTIONS", [section])
     study = study_of("one training")
     tables = {name: study.table(name) for name in ("results", *section.needs)}
-    changed = dataclasses.replace(study, folder=tmp_path, tables=tables)
+    summary = study.summary.model_copy(update={"tables": tuple(tables)})
+    changed = dataclasses.replace(study, folder=tmp_path, summary=summary, loaded=tables)
     page = write_report(changed, gallery=[("row 4", None)]).read_text(encoding="utf-8")
     assert section_ids(page) == [section.id]
 

@@ -9,6 +9,7 @@ from stairwise._report import methods_text
 from stairwise._report.findings import Findings, places
 from stairwise._report.formatting import Score, with_interval
 from stairwise._report.headline import cautions, opening
+from stairwise._study.options import StudyOptions
 
 
 def headline(study):
@@ -17,9 +18,7 @@ def headline(study):
 
 def with_differences(study, low, high):
     differences = study.table("differences").assign(difference=(low + high) / 2, low=low, high=high)
-    changed = copy.copy(study)
-    changed.table = lambda name: differences if name == "differences" else study.table(name)
-    return changed
+    return replace(study, loaded=study.loaded | {"differences": differences})
 
 
 @pytest.mark.parametrize("name", ["plain", "many", "nested"])

@@ -37,12 +37,18 @@ def find_copies_across_groups(
 
 
 def find_shared_groups(
-    sheet: Sheet, groups: np.ndarray, sides: np.ndarray, problems: Problems, *, named: bool
+    sheet: Sheet,
+    groups: np.ndarray,
+    sides: np.ndarray,
+    problems: Problems,
+    *,
+    noun: str,
+    named: bool,
 ) -> None:
     """Note the rows that put a group on a second side. Test rows are kept first, then val rows."""
     order = np.select([sides == "test", sides == "val", sides == "train"], [3, 2, 1], 0)
     kept = pd.Series(order).groupby(pd.factorize(groups)[0]).transform("idxmax").to_numpy()
-    what = "a group" if named else "identical inputs"
+    what = "a group" if named else f"identical {noun}s"
     for row in np.flatnonzero((order < order[kept]) & (order > 0) & (groups != "")).tolist():
         problems.add(
             f"The split puts {what} on two sides, which is a leak. Move the rows to one side:",

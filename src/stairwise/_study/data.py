@@ -77,7 +77,9 @@ def read_study_data(
     cohort = read_cohort(reading, options.labels, options.input, options.mode)
     sides = read_split(sheet, split.split, problems) if split.split else None
     if sides is not None:
-        checks.find_shared_groups(sheet, cohort.groups, sides, problems, named=is_grouped)
+        checks.find_shared_groups(
+            sheet, cohort.groups, sides, problems, noun=options.input.noun, named=is_grouped
+        )
     times, test_start = _read_times(reading, split) if has_test else (None, None)
 
     skipped = rows_to_skip(problems, len(sheet), allowed=options.labels.skip_bad_rows)

@@ -79,7 +79,7 @@ def refuse_changes(out: Path, before: TrainingKey, plan: Plan) -> None:
         for spec, definition in before.methods.items()
         if now.methods.get(spec, definition) != definition
     ]
-    if before.methods.keys() != now.methods.keys():
+    if now.command == "fit" and before.methods.keys() != now.methods.keys():
         changes.append(
             f"--method was {','.join(before.methods)} and is now {','.join(now.methods)}"
         )

@@ -86,7 +86,9 @@ def _stored_settings(plan: Plan) -> StoredSettings:
     resolved = {
         name: value
         for name, value in final.items()
-        if name not in asked or asked[name] != value or name == "mode"
+        if name not in asked
+        or name == "mode"
+        or (asked[name] is not value and asked[name] != value)
     }
     sheet = {"sheet": request.sheet} if isinstance(request.sheet, Path) else {}
     return StoredSettings(sheet | asked, {"kind": plan.options.input.kind} | resolved)
