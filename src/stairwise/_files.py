@@ -1,7 +1,9 @@
-"""Atomic writes: a file is either replaced whole or left as it was."""
+"""Writing files without loss: atomic writes, and keeping a file that is in the way."""
 
 from __future__ import annotations
 
+import itertools
+import logging
 import os
 import shutil
 import uuid
@@ -9,7 +11,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from stairwise._errors import StairwiseError
+
+log = logging.getLogger("stairwise")
+
 PARTIAL = ".partial-"
+
+
+class FileInUse(StairwiseError, PermissionError):
+    """A file cannot be replaced. On Windows, that is so while Excel has it open."""
 
 
 @contextmanager
@@ -22,7 +32,8 @@ def atomic(path: Path) -> Iterator[Path]:
         if temporary.is_file():
             with temporary.open("rb+") as written:
                 os.fsync(written.fileno())
-        temporary.replace(path)
+        with _naming_locked(path):
+            temporary.replace(path)
     finally:
         _remove(temporary)
 
@@ -33,10 +44,42 @@ def write_text(path: Path, text: str) -> None:
         temporary.write_text(text, encoding="utf-8")
 
 
+def check_replaceable(path: Path) -> None:
+    """Refuse a file that another program has locked, before the work that would replace it."""
+    if path.is_file() and os.access(path, os.W_OK):
+        with _naming_locked(path):
+            path.open("rb+").close()
+
+
+def move_aside(path: Path) -> Path:
+    """Rename a file to a free name, such as book.backup-1.xlsx, warn, and return that name."""
+    suffix = "".join(path.suffixes[-2:]) if path.suffix.lower() == ".gz" else path.suffix
+    stem = path.name.removesuffix(suffix)
+    names = (path.with_name(f"{stem}.backup-{number}{suffix}") for number in itertools.count(1))
+    backup = next(name for name in names if not os.path.lexists(name))
+    with _naming_locked(path):
+        path.rename(backup)
+    log.warning(
+        "%s already existed and may hold your own work, so it was kept as %s.", path, backup.name
+    )
+    return backup
+
+
 def sweep(folder: Path) -> None:
     """Delete the temporary files of interrupted writes. No other process may be writing here."""
     for leftover in list(folder.rglob(f"{PARTIAL}*")):
         _remove(leftover)
+
+
+@contextmanager
+def _naming_locked(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except PermissionError:
+        raise FileInUse(
+            f"{path} cannot be replaced. If it is open in Excel or another program, close it and "
+            "run the command again."
+        ) from None
 
 
 def _remove(path: Path) -> None:

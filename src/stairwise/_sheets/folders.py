@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 import pandas as pd
 
-from stairwise._errors import StairwiseError
+from stairwise._errors import Problems, StairwiseError
 
 _PICTURES = {".png", ".jpg", ".jpeg", ".jfif", ".jp2", ".tif", ".tiff", ".bmp", ".gif", ".webp"}
 _DICOM = {".dcm", ".dicom", ".ima"}
 # These are listed too, so that the user is told that they cannot be read.
 _UNREADABLE = {".nii", ".nrrd", ".mha", ".mhd", ".heic", ".heif", ".avif"}
+_SPLITS = {"train", "training", "val", "dev", "valid", "validation", "test"}
 _SYSTEM_FILES = {"dicomdir", "thumbs.db", "desktop.ini", "__macosx"}
 
 
@@ -39,6 +41,8 @@ def list_images(path: Path) -> tuple[pd.DataFrame, tuple[str, ...]]:
     """Return a table of the images below a folder, and any warnings.
 
     The column `image` holds the paths, and `level` the top subfolder, if there are subfolders.
+    Where the top subfolders are train, val and test, they are the column `split`, and `level` is
+    the subfolder below them.
     """
     if not path.is_dir():
         return pd.DataFrame({"image": [path.name]}), ()
@@ -62,11 +66,38 @@ def list_images(path: Path) -> tuple[pd.DataFrame, tuple[str, ...]]:
         if re.search("[\ud800-\udfff]", image):
             raise StairwiseError(f"The file name {image!a} is not valid Unicode. Rename the file.")
     frame = pd.DataFrame({"image": images})
-    levels = [image.partition("/")[0] if "/" in image else "" for image in images]
-    if any(levels):
-        frame["level"] = levels
+    parents = [image.split("/")[:-1] for image in images]
+    top_folders = {names[0].lower() for names in parents if names}
+    has_splits = top_folders <= _SPLITS or not top_folders.isdisjoint({"train", "training"})
+    for depth, column in enumerate(["split", "level"] if has_splits else ["level"]):
+        cells = [names[depth] if depth < len(names) else "" for names in parents]
+        if any(cells):
+            frame[column] = cells
     notes = (f"Files in the folder that are not images, and were passed over: {others:,}.",)
     return frame, notes if others else ()
+
+
+def find_patients(images: Iterable[str], pattern: str) -> list[str]:
+    """Return the part of each file's name that the pattern, or its first group, matches.
+
+    >>> find_patients(["train/0/9001L.png", "train/2/9001R.png"], "([0-9]+)[LR]")
+    ['9001', '9001']
+    """
+    try:
+        expression = re.compile(pattern)
+    except re.error as error:
+        raise StairwiseError(
+            f"{pattern} is not a regular expression ({error}). For the digits at the start of a "
+            "name, write ^[0-9]+"
+        ) from None
+    patients, problems = [], Problems()
+    for image in images:
+        match = expression.search(image.rpartition("/")[2])
+        patients.append(match[1 if expression.groups else 0] if match else "")
+        if not patients[-1]:
+            problems.add(f"The pattern {pattern} finds no patient in these file names:", image)
+    problems.raise_any()
+    return patients
 
 
 def _is_user_file(name: str) -> bool:

@@ -1,4 +1,4 @@
-"""Reading each file format into rows or a DataFrame, within the limits on size."""
+"""Reading text, Parquet, Stata and SPSS files, within the limits on size."""
 
 from __future__ import annotations
 
@@ -6,29 +6,27 @@ import csv
 import gzip
 import io
 import re
-import warnings
-import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Literal
 
 import pandas as pd
 import pyarrow as pa
 
 from stairwise import _limits
-from stairwise._errors import StairwiseError
+from stairwise._errors import StairwiseError, require
 from stairwise._spelling import spell
-
-if TYPE_CHECKING:
-    from openpyxl.cell.read_only import ReadOnlyCell
-    from openpyxl.worksheet._read_only import ReadOnlyWorksheet as Worksheet
 
 _ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "cp1252"]
 _DELIMITERS = [",", ";", "\t", "|"]
 _LINE_END = re.compile("[\r\n]")
 _SAMPLE_CHARACTERS = 16_000
 _ADVICE = "Keep only the rows and columns that you need."
+
+
+class QuotingError(StairwiseError):
+    """The quotation marks of a text file do not follow the rules of CSV."""
 
 
 def check_size(path: Path, size: int) -> None:
@@ -74,6 +72,11 @@ def read_text(path: Path, encoding: str | None) -> tuple[str, str]:
     if not content.strip():
         raise StairwiseError(f"{path.name} is empty. Export it again.")
     detected = detect(content, include_encodings=_ENCODINGS, max_bytes=len(content))["encoding"]
+    if not encoding and detected != "UTF-16" and b"\0" in content[:100].rstrip(b"\0"):
+        raise StairwiseError(
+            f"{path.name} is a binary file, not a sheet. Save the table as .csv or .xlsx. "
+            "If it is text after all, name its encoding with --encoding, such as utf-16-le."
+        )
     encoding = encoding or detected or "utf-8"
     try:
         return content.decode(encoding).removeprefix("\ufeff"), encoding
@@ -98,8 +101,8 @@ def detect_delimiter(text: str, name: str) -> str:
     return dialect.delimiter or ","
 
 
-def delimited_rows(text: str, delimiter: str, name: str) -> Iterator[list[str]]:
-    """Yield the rows of CSV or TSV text.
+def delimited_rows(text: str, delimiter: str, name: str, *, quoted: bool) -> Iterator[list[str]]:
+    """Yield the rows of CSV or TSV text. Unless `quoted`, quotation marks are plain characters.
 
     The readers of pandas and Arrow have no strict mode, so with them a stray quotation mark
     would silently join rows.
@@ -111,49 +114,34 @@ def delimited_rows(text: str, delimiter: str, name: str) -> Iterator[list[str]]:
     # StringIO would take four bytes for each character.
     lines = io.TextIOWrapper(io.BytesIO(text.encode()), encoding="utf-8", newline="")
     csv.field_size_limit(max(csv.field_size_limit(), _limits.CELL_CHARACTERS))
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    quoting: Literal[0, 3] = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    reader = csv.reader(
+        lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True
+    )
     number = 1
     try:
         for row in reader:
             if len(row) > _limits.SHEET_COLUMNS:
                 check_shape(name, 0, len(row), 0)
+            if delimiter == "\t" and reader.line_num > number and _joins_rows(row):
+                raise csv.Error("a quoted cell holds whole rows")
             yield row
             number += 1
     except csv.Error as error:
-        raise StairwiseError(
+        raise QuotingError(
             f"{name}, row {number} cannot be split into cells ({error}). A cell that starts "
             'with " must end with one, with any " inside it doubled, and hold at most '
             f"{_limits.CELL_CHARACTERS:,} characters. Or save the sheet as a workbook (.xlsx)."
         ) from None
 
 
-@contextmanager
-def open_workbook(path: Path) -> Iterator[dict[str, Worksheet]]:
-    """Open an Excel workbook, and give its worksheets by title."""
-    import openpyxl
-
-    with reading_as(path, "an Excel workbook"), warnings.catch_warnings(), path.open("rb") as file:
-        # openpyxl warns of styles and validation rules, which do not affect the values.
-        warnings.filterwarnings("ignore", module="openpyxl")
-        check_size(path, sum(part.file_size for part in zipfile.ZipFile(file).infolist()))
-        book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
-        yield {worksheet.title: worksheet for worksheet in book.worksheets}
-
-
-def worksheet_rows(worksheet: Worksheet, width: int | None = None) -> Iterator[list[object]]:
-    """Yield the values of a worksheet's rows, in the first `width` columns."""
-    # Some programs save a wrong size for the worksheet, which would cut off rows.
-    worksheet.reset_dimensions()
-    for cells in worksheet.iter_rows(max_col=width):
-        yield [_cell_value(cell) for cell in cells]
-
-
-def _cell_value(cell: ReadOnlyCell) -> object:
-    # An id shown as 007 is often the number 7 in the format 000. `pandas.read_excel` loses that.
-    is_whole = cell.data_type == "n" and spell(cell.value).isdigit()
-    if is_whole and re.fullmatch("00+", cell.number_format):
-        return spell(cell.value).zfill(len(cell.number_format))
-    return cell.value
+def _joins_rows(row: list[str]) -> bool:
+    """Tell whether a TSV row is really several, which two stray quotation marks have joined."""
+    if not any("\t" in cell and _LINE_END.search(cell) for cell in row):
+        return False
+    # A text with line breaks seldom has as many tabs in every line.
+    tabs = [line.count("\t") for line in _LINE_END.split("\t".join(row)) if line.strip()]
+    return len(set(tabs)) == 1
 
 
 def read_parquet(path: Path, row_limit: int) -> pd.DataFrame:
@@ -173,3 +161,26 @@ def read_parquet(path: Path, row_limit: int) -> pd.DataFrame:
         counts = (column.value_counts() for _, column in categories.items())
         check_size(path, sum(count @ count.index.astype(str).str.len() for count in counts))
         return table.cast(schema).to_pandas(integer_object_nulls=True)
+
+
+def read_stata(path: Path) -> pd.DataFrame:
+    """Read a Stata file. Value labels replace their codes, in the order of the codes."""
+    with reading_as(path, "a Stata file"):
+        frame = pd.read_stata(path)
+    for name, cells in frame.select_dtypes("category").items():
+        frame[name] = cells.cat.rename_categories(spell)  # Codes without a label are numbers.
+    return frame
+
+
+def read_spss(path: Path, row_limit: int) -> pd.DataFrame:
+    """Read an SPSS file. Value labels replace their codes, in the order of the codes."""
+    require("pyreadstat", extra="spss", purpose="Reading an SPSS file")
+    import pyreadstat
+
+    with reading_as(path, "an SPSS file"):
+        frame, metadata = pyreadstat.read_sav(str(path), row_limit=row_limit + 1)
+        for name, labels in metadata.variable_value_labels.items():
+            codes = pd.Categorical(frame[name], ordered=True)
+            texts = {code: labels.get(code, spell(code)) for code in codes.categories}
+            frame[name] = codes.rename_categories(texts)
+    return pd.DataFrame(frame)

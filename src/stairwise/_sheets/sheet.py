@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice, tee
 from pathlib import Path
 
@@ -15,13 +15,14 @@ import pandas as pd
 from stairwise import _limits
 from stairwise._errors import Problems, StairwiseError, unknown
 from stairwise._options import SheetOptions
-from stairwise._sheets import formats
+from stairwise._sheets import formats, workbooks
 from stairwise._sheets.escaping import map_texts, unguard
-from stairwise._sheets.folders import is_image_name, list_images
-from stairwise._sheets.rows import column_key, find_header, table_below
-from stairwise._spelling import fold, quote, spell
+from stairwise._sheets.folders import find_patients, is_image_name, list_images
+from stairwise._sheets.rows import Header, column_key, find_header, table_below
+from stairwise._spelling import quote, spell
 
-_OTHER_FORMATS = (".xls", ".xlsb", ".ods", ".numbers", ".zip", ".json", ".jsonl", ".sav", ".pdf")
+_REPEATED = "{} has several columns called {!r}. Rename one."
+_OTHER_FORMATS = (".numbers", ".zip", ".json", ".jsonl", ".pdf")
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +39,7 @@ class Sheet:
         is_listing: Whether the rows are the files in a folder of images.
         orders: The categories of each ordered Categorical column.
         unnamed: The columns whose header cell was empty.
-        repeated: The names that several columns had.
+        unusable: For each column that cannot be used, the message that says why.
         notes: Warnings about the file. They never quote a cell.
         remembered: The decimal mark and date order that a model was trained with.
     """
@@ -52,7 +53,7 @@ class Sheet:
     is_listing: bool = False
     orders: dict[str, tuple[str, ...]] = field(default_factory=dict)
     unnamed: tuple[str, ...] = ()
-    repeated: tuple[str, ...] = ()
+    unusable: dict[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     remembered: SheetOptions = field(default_factory=SheetOptions)
 
@@ -80,8 +81,10 @@ class Sheet:
         if not matches:
             shown = (c if len(c) < 80 and c.isprintable() else quote(c) for c in columns)
             raise StairwiseError(f"{self.name}: {unknown('column', name, shown)}")
-        if len(matches) > 1 or matches[0] in self.repeated:
-            raise StairwiseError(f"{self.name} has several columns called {name!r}. Rename one.")
+        if len(matches) > 1:
+            raise StairwiseError(_REPEATED.format(self.name, name))
+        if matches[0] in self.unusable:
+            raise StairwiseError(self.unusable[matches[0]])
         return matches[0]
 
     def cells(self, name: str) -> pd.Series:
@@ -103,17 +106,20 @@ def read_sheet(
     *,
     limit: int = _limits.SHEET_ROWS,
     remembered: SheetOptions | None = None,
+    patient_pattern: str | None = None,
 ) -> Sheet:
     """Read a sheet.
 
     Args:
         source: A file, a folder of images, an image or a DataFrame. Images give the column
-            `image`, and subfolders also give the column `level`.
+            `image`, and subfolders also give `level` and `split`.
         named: The columns that must exist. The header is the first row that has them all.
         options: The worksheet and the encoding, where the user named them.
         limit: The largest number of rows to accept.
         remembered: The options that a model was trained with. They settle ambiguous numbers
             and dates when neither an explicit option nor the rest of the column does.
+        patient_pattern: For images, a regular expression that finds the patient in each file's
+            name. It adds the column `patient`.
     """
     if isinstance(source, pd.DataFrame):
         sheet = _from_frame(source, "the DataFrame", Path(), limit)
@@ -126,16 +132,38 @@ def read_sheet(
             ) from None
     else:
         raise StairwiseError(f"A sheet is a path or a DataFrame, not {type(source).__name__}.")
-    missing = Problems()
+    if patient_pattern is not None:
+        sheet = _add_patients(sheet, patient_pattern)
+    _check_columns(sheet, named)
+    if not len(sheet):
+        raise StairwiseError(f"{sheet.name} has no rows below its header. Export it again.")
+    return replace(sheet, remembered=remembered or SheetOptions())
+
+
+def _add_patients(sheet: Sheet, pattern: str) -> Sheet:
+    if not sheet.is_listing:
+        raise StairwiseError(
+            f"Patients are taken from file names only in a folder of images, and {sheet.name} is "
+            "a sheet. Name its column of patients with --group."
+        )
+    frame = sheet.frame.assign(patient=find_patients(sheet.frame["image"], pattern))
+    return replace(sheet, frame=frame, stored=frame)
+
+
+def _check_columns(sheet: Sheet, named: Sequence[str]) -> None:
+    advice = "Name the columns as the sheet's header does:"
+    present = set(map(column_key, sheet.frame.columns))
+    # A sheet has no rows here if its header was searched for in vain.
+    if not len(sheet) and present.isdisjoint(map(column_key, named)):
+        advice = f"The header must be within the first {_limits.HEADER_ROWS} rows. {advice}"
+    problems = Problems()
     for name in dict.fromkeys(named):
         try:
             sheet.column(name)
         except StairwiseError as error:
-            missing.add("Name the columns as the sheet's header does:", str(error))
-    missing.raise_any()
-    if not len(sheet):
-        raise StairwiseError(f"{sheet.name} has no rows below its header. Export it again.")
-    return replace(sheet, remembered=remembered or SheetOptions())
+            kind = "Some columns cannot be used:" if column_key(name) in present else advice
+            problems.add(kind, str(error))
+    problems.raise_any()
 
 
 def _from_path(path: Path, named: Sequence[str], options: SheetOptions, limit: int) -> Sheet:
@@ -147,20 +175,40 @@ def _from_path(path: Path, named: Sequence[str], options: SheetOptions, limit: i
     formats.check_size(path, size)
     if suffix in _OTHER_FORMATS:
         raise StairwiseError(f"{path.name}: {suffix} files are not read. Save it as .xlsx or .csv.")
-    if suffix in (".xlsx", ".xlsm"):
+    if suffix in workbooks.SUFFIXES:
         return _from_workbook(path, named, options.worksheet, limit)
     if suffix in (".parquet", ".pq"):
-        return _from_frame(formats.read_parquet(path, limit), path.name, path.parent, limit)
-    return _from_text(path, named, options.encoding, limit)
+        stored = formats.read_parquet(path, limit)
+    elif suffix == ".dta":
+        stored = formats.read_stata(path)
+    elif suffix in (".sav", ".zsav"):
+        stored = formats.read_spss(path, limit)
+    else:
+        return _from_text(path, named, options.encoding, limit)
+    return _from_frame(stored, path.name, path.parent, limit)
 
 
 def _from_text(path: Path, named: Sequence[str], given: str | None, limit: int) -> Sheet:
     text, encoding = formats.read_text(path, given)
     delimiter = formats.detect_delimiter(text, path.name)
-    header = find_header(formats.delimited_rows(text, delimiter, path.name), named)
-    rows = formats.delimited_rows(text, delimiter, path.name)
-    frame, short_rows = table_below(header, rows, path.name, limit)
+
+    def parse(*, quoted: bool) -> tuple[Header, pd.DataFrame, int]:
+        rows = partial(formats.delimited_rows, text, delimiter, path.name, quoted=quoted)
+        header = find_header(rows(), named)
+        return header, *table_below(header, rows(), path.name, limit)
+
     notes = []
+    try:
+        header, frame, short_rows = parse(quoted=True)
+    except formats.QuotingError:
+        # Many programs write TSV without quoting, since texts seldom contain tabs.
+        if delimiter != "\t":
+            raise
+        header, frame, short_rows = parse(quoted=False)
+        notes.append(
+            "The quotation marks in a tab-separated sheet do not enclose whole cells, so they were "
+            "read as part of the text, with one row on each line."
+        )
     if short_rows:
         notes.append(
             f"Rows with fewer cells than the header: {short_rows:,}. Their last cells count as "
@@ -176,40 +224,31 @@ def _from_text(path: Path, named: Sequence[str], given: str | None, limit: int) 
 
 
 def _from_workbook(path: Path, named: Sequence[str], given: str | None, limit: int) -> Sheet:
-    with formats.open_workbook(path) as worksheets:
-        title = _choose_worksheet(worksheets, path.name, named, given)
+    with workbooks.open_workbook(path) as worksheets:
+        title = workbooks.choose_worksheet(worksheets, path.name, named, given)
         name = f"{path.name}, worksheet {title!r}" if len(worksheets) > 1 else path.name
-        header = find_header(formats.worksheet_rows(worksheets[title]), named)
+        worksheet = worksheets[title]
+        header = find_header(worksheet.rows(), named)
         # Cells to the right of the header are notes, and can be thousands of columns away.
         while header.titles and not header.titles[-1]:
             header.titles.pop()
-        rows, copies = tee(formats.worksheet_rows(worksheets[title], len(header.titles)))
+        rows, copies = tee(worksheet.rows(len(header.titles)))
         frame, _ = table_below(header, (list(map(spell, row)) for row in rows), name, limit)
         filled = (row for line, row in enumerate(copies, 1) if line in frame.index)
-        stored = pd.DataFrame(islice(filled, len(frame)), columns=frame.columns, dtype=object)
-    return _assemble(header.titles, frame, name, path.parent, stored)
-
-
-def _choose_worksheet(
-    worksheets: dict[str, formats.Worksheet], name: str, named: Sequence[str], given: str | None
-) -> str:
-    if given is not None:
-        for title in worksheets:
-            if fold(title) == fold(given):
-                return title
-        raise StairwiseError(f"{name}: {unknown('worksheet', given, worksheets)}")
-    visible = [title for title, sheet in worksheets.items() if sheet.sheet_state == "visible"]
-    headers = {
-        title: find_header(formats.worksheet_rows(worksheets[title]), named) for title in visible
+        stored = pd.DataFrame(islice(filled, len(frame)), frame.index, frame.columns, dtype=object)
+        merged, formulas = worksheet.merged_ranges(), worksheet.uncalculated_formulas()
+    frame, stored = workbooks.fill_merged(frame, merged), workbooks.fill_merged(stored, merged)
+    faults = {
+        column: f"{name}, row {line}, column {header.titles[column]!r}: a formula has no saved "
+        "value. Open the workbook in Excel or LibreOffice, recalculate it, and save it."
+        for line, column in reversed(formulas)
+        if line > header.line and column in frame
     }
-    fitting = [title for title in visible if headers[title].is_complete]
-    candidates = fitting or visible
-    if len(candidates) != 1:
-        raise StairwiseError(
-            f"{name}: {'several' if fitting else 'none'} of its worksheets hold the columns "
-            f"{', '.join(named) or 'needed'}. Choose with --worksheet: {', '.join(candidates)}."
-        )
-    return candidates[0]
+    sheet = _assemble(header.titles, frame, name, path.parent, stored, faults)
+    if any(top > header.line and left < right for (top, left), (_, right) in merged):
+        note = "Some cells are merged across columns. Each counts for its first column only."
+        return replace(sheet, notes=(note,))
+    return sheet
 
 
 def _from_frame(stored: pd.DataFrame, name: str, folder: Path, limit: int) -> Sheet:
@@ -243,13 +282,17 @@ def _assemble(
     name: str,
     folder: Path,
     stored: pd.DataFrame | None = None,
+    faults: dict[int, str] | None = None,
 ) -> Sheet:
-    """Give every column a name of its own, and drop those with neither a title nor a value."""
+    """Give every column a name of its own, and drop those with neither a title nor a value.
+
+    `faults` says, by position, why columns cannot be used.
+    """
     positions: dict[str, int] = {}
-    unnamed, repeated = [], []
+    unnamed, faults = [], dict(faults or {})
     for position, title in enumerate(map(str.strip, titles)):
         if title in positions:
-            repeated.append(title)
+            faults[positions[title]] = _REPEATED.format(name, title)
             positions[f"{title} (column {position + 1})"] = position
         elif title:
             positions[title] = position
@@ -268,5 +311,5 @@ def _assemble(
         lines=frame.index.to_numpy(),
         stored=None if stored is None else select(stored),
         unnamed=tuple(unnamed),
-        repeated=tuple(repeated),
+        unusable={title: faults[i] for title, i in positions.items() if i in faults},
     )

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import datetime as dt
+import hashlib
 import os
 import re
 from collections.abc import Iterable
+from contextlib import closing, suppress
 from decimal import Decimal
 from pathlib import Path
 
 import pandas as pd
+import platformdirs
 
 from stairwise._errors import StairwiseError
-from stairwise._files import atomic
+from stairwise._files import atomic, check_replaceable, move_aside, write_text
 from stairwise._sheets.escaping import guard, map_texts, unguard
 from stairwise._spelling import spell
 
@@ -34,27 +37,46 @@ def check_destination(path: Path, inputs: Iterable[object] = ()) -> str:
     sources = [Path(item).expanduser() for item in inputs if isinstance(item, str | os.PathLike)]
     if file.exists() and any(source.exists() and file.samefile(source) for source in sources):
         raise StairwiseError(f"--out {path} is the input itself. Choose another file.")
+    check_replaceable(file)
     for suffix in _SUFFIXES:
         if path.name.lower().endswith(suffix):
             return suffix
     raise StairwiseError(f"{path.name}: end the name with one of {', '.join(_SUFFIXES)}.")
 
 
-def write_sheet(frame: pd.DataFrame, path: Path) -> None:
-    """Write a table, without its index, in the format that the suffix names."""
+def write_sheet(frame: pd.DataFrame, path: Path, *, for_excel: bool = False) -> None:
+    """Write a table, without its index, in the format that the suffix names.
+
+    With `for_excel`, a text file that is not plain ASCII starts with a byte-order mark, which
+    Excel needs to show accents correctly.
+    """
     suffix = check_destination(path)
     with atomic(path.expanduser()) as temporary:
-        if suffix == ".parquet":
-            frame.to_parquet(temporary, index=False)
-        elif suffix == ".xlsx":
-            _write_workbook(frame, temporary)
-        else:
-            # Python quotes a cell with a carriage return only if the line ending has one.
-            texts = (cells.astype(str) for _, cells in frame.items() if cells.dtype.kind in "OU")
-            ending = "\r\n" if any(cells.str.contains("\r").any() for cells in texts) else "\n"
-            separator = "\t" if ".tsv" in suffix else ","
-            escaped = map_texts(frame, guard, r"\s*['=@+-]")
-            escaped.to_csv(temporary, index=False, sep=separator, lineterminator=ending)
+        _write(frame, temporary, suffix, for_excel)
+
+
+def write_output(frame: pd.DataFrame, path: Path) -> None:
+    """Write the sheet that the user asked for with --out.
+
+    A file already there is replaced only if it is an unchanged output of this function. Any
+    other file is moved aside, with a warning.
+    """
+    suffix, path = check_destination(path), path.expanduser()
+    # The checksum of the last output is kept in the cache, so the user's folder stays clean.
+    cache = os.environ.get("STAIRWISE_CACHE") or platformdirs.user_cache_dir("stairwise", False)
+    key = hashlib.sha256(os.fsencode(path.resolve())).hexdigest()
+    record = Path(cache, "outputs", key).expanduser()
+    with atomic(path) as temporary:
+        _write(frame, temporary, suffix, for_excel=True)
+        written = _checksum(temporary)
+        own = {written}
+        # Without a usable cache, the only cost is a needless backup.
+        with suppress(OSError):
+            own.add(record.read_text(errors="replace"))
+        if path.exists() and _checksum(path) not in own:
+            move_aside(path)
+    with suppress(OSError):
+        write_text(record, written)
 
 
 def read_table(path: Path, text_columns: Iterable[str]) -> pd.DataFrame:
@@ -63,6 +85,35 @@ def read_table(path: Path, text_columns: Iterable[str]) -> pd.DataFrame:
     missing = {name: [""] for name in pd.read_csv(path, nrows=0).columns if name not in texts}
     frame = pd.read_csv(path, dtype=texts, keep_default_na=False, na_values=missing)
     return map_texts(frame, unguard, "'")
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _write(frame: pd.DataFrame, path: Path, suffix: str, for_excel: bool) -> None:
+    if suffix == ".parquet":
+        frame.to_parquet(path, index=False)
+    elif suffix == ".xlsx":
+        _write_workbook(frame, path)
+    else:
+        needs_mark = for_excel and not suffix.endswith(".gz") and _contains(frame, "[^\t-~]")
+        map_texts(frame, guard, r"\s*['=@+-]").to_csv(
+            path,
+            index=False,
+            sep="\t" if ".tsv" in suffix else ",",
+            encoding="utf-8-sig" if needs_mark else "utf-8",
+            # Python quotes a cell with a carriage return only if the line ending has one.
+            lineterminator="\r\n" if _contains(frame, "\r") else "\n",
+        )
+
+
+def _contains(frame: pd.DataFrame, pattern: str) -> bool:
+    """Tell whether a pattern occurs in any column name or text."""
+    texts = [cells for _, cells in frame.items() if cells.dtype.kind in "OU"]
+    texts.append(frame.columns.to_series())
+    return any(cells.astype(str).str.contains(pattern).any() for cells in texts)
 
 
 def _write_workbook(frame: pd.DataFrame, path: Path) -> None:
@@ -85,9 +136,10 @@ def _write_workbook(frame: pd.DataFrame, path: Path) -> None:
         written.data_type = "s"
         return written
 
-    worksheet.append([cell(name) for name in frame.columns])
-    for row in frame.astype(object).itertuples(index=False):
-        worksheet.append([cell(value) for value in row])
+    with closing(worksheet):
+        worksheet.append([cell(name) for name in frame.columns])
+        for row in frame.astype(object).itertuples(index=False):
+            worksheet.append([cell(value) for value in row])
     book.save(path)
 
 

@@ -1,0 +1,177 @@
+"""Reading the cells of a workbook as a spreadsheet shows them.
+
+openpyxl reads .xlsx, because it alone reports number formats and error cells. calamine reads the
+other formats.
+"""
+
+from __future__ import annotations
+
+import re
+import warnings
+import zipfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from stairwise._errors import StairwiseError, unknown
+from stairwise._sheets.formats import check_size, reading_as
+from stairwise._sheets.rows import find_header
+from stairwise._spelling import fold, spell
+
+if TYPE_CHECKING:
+    from openpyxl.cell.read_only import ReadOnlyCell
+    from openpyxl.worksheet._read_only import ReadOnlyWorksheet
+    from python_calamine import CalamineSheet, CalamineWorkbook
+
+SUFFIXES = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
+
+Cell = tuple[int, int]
+"""A row's number from 1, and a column's position from 0."""
+
+# When it streams a worksheet, openpyxl reports neither merged cells nor which values come from
+# formulas. These patterns find both in the XML, far faster than loading the worksheet again.
+_MERGED = re.compile(rb'<mergeCell ref="(\w+):(\w+)"')
+_FORMULA = re.compile(rb'<c\b([^>]* r="(\w+)"[^>]*)>\s*<f\b[^<]*(?:</f>\s*)?(?:<v>([^<]*))?')
+# Excel escapes control characters, as in _x000D_. Digits alone may be a name: tile_x0010_y0020.
+_ESCAPED = re.compile("_x(00[01][A-F])_")
+
+
+class ExcelWorksheet:
+    """A worksheet of an .xlsx file."""
+
+    def __init__(self, worksheet: ReadOnlyWorksheet, archive: zipfile.ZipFile) -> None:
+        self._worksheet, self._archive = worksheet, archive
+        self.is_visible = worksheet.sheet_state == "visible"
+
+    def rows(self, width: int | None = None) -> Iterator[list[object]]:
+        """Yield the values of each row, in the first `width` columns."""
+        # Some programs save a wrong size for the worksheet, which would cut off rows.
+        self._worksheet.reset_dimensions()
+        for cells in self._worksheet.iter_rows(max_col=width):
+            yield [_cell_value(cell) for cell in cells]
+
+    def merged_ranges(self) -> list[tuple[Cell, Cell]]:
+        """Return the first and last cell of each merged range."""
+        return [(_locate(first), _locate(last)) for first, last in _MERGED.findall(self._xml)]
+
+    def uncalculated_formulas(self) -> list[Cell]:
+        """Return the formulas that no spreadsheet has calculated, as when a script wrote them."""
+        formulas = _FORMULA.findall(self._xml)
+        # XlsxWriter saves 0 for every formula, and asks the spreadsheet to calculate on opening.
+        books = (name for name in self._archive.namelist() if name.endswith("/workbook.xml"))
+        is_stale = any(b'fullCalcOnLoad="1"' in self._archive.read(name) for name in books)
+        all_zero = is_stale and all(value == b"0" for _, _, value in formulas)
+        return [
+            _locate(address)
+            for attributes, address, value in formulas
+            if all_zero or not (value or b't="str"' in attributes)
+        ]
+
+    @cached_property
+    def _xml(self) -> bytes:
+        with self._worksheet._get_source() as source:
+            return re.sub(rb"<(/?)\w+:", rb"<\1", source.read())  # Drop namespace prefixes.
+
+
+class CalamineWorksheet:
+    """A worksheet of an .xls, .xlsb or .ods file, with the methods of `ExcelWorksheet`."""
+
+    def __init__(self, book: CalamineWorkbook, title: str, is_visible: bool) -> None:
+        self._book, self._title, self.is_visible = book, title, is_visible
+
+    def rows(self, width: int | None = None) -> Iterator[list[object]]:
+        for row in self._worksheet.to_python(skip_empty_area=False):
+            yield [None if value == "" else value for value in row[:width]]
+
+    def merged_ranges(self) -> list[tuple[Cell, Cell]]:
+        ranges = self._worksheet.merged_cell_ranges or []
+        return [((top + 1, left), (bottom + 1, right)) for (top, left), (bottom, right) in ranges]
+
+    def uncalculated_formulas(self) -> list[Cell]:
+        return []  # calamine does not say which cells are formulas.
+
+    @cached_property
+    def _worksheet(self) -> CalamineSheet:
+        return self._book.get_sheet_by_name(self._title)
+
+
+Worksheet = ExcelWorksheet | CalamineWorksheet
+
+
+@contextmanager
+def open_workbook(path: Path) -> Iterator[dict[str, Worksheet]]:
+    """Open a workbook, and give its worksheets by title."""
+    import openpyxl
+    from python_calamine import CalamineWorkbook, SheetVisibleEnum
+
+    with reading_as(path, "a workbook"), warnings.catch_warnings(), path.open("rb") as file:
+        # openpyxl warns of styles and validation rules, which do not affect the values.
+        warnings.filterwarnings("ignore", module="openpyxl")
+        if zipfile.is_zipfile(file):
+            check_size(path, sum(part.file_size for part in zipfile.ZipFile(file).infolist()))
+        if path.suffix.lower() in (".xlsx", ".xlsm"):
+            archive = zipfile.ZipFile(file)
+            book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
+            yield {sheet.title: ExcelWorksheet(sheet, archive) for sheet in book.worksheets}
+        else:
+            file.seek(0)
+            other, visible = CalamineWorkbook.from_filelike(file), SheetVisibleEnum.Visible
+            yield {
+                sheet.name: CalamineWorksheet(other, sheet.name, sheet.visible == visible)
+                for sheet in other.sheets_metadata
+            }
+
+
+def choose_worksheet(
+    worksheets: dict[str, Worksheet], name: str, named: Sequence[str], given: str | None
+) -> str:
+    """Return the title of the given worksheet, or of the only one with the named columns."""
+    if given is not None:
+        for title in worksheets:
+            if fold(title) == fold(given):
+                return title
+        raise StairwiseError(f"{name}: {unknown('worksheet', given, worksheets)}")
+    visible = [title for title, sheet in worksheets.items() if sheet.is_visible]
+    fitting = [t for t in visible if find_header(worksheets[t].rows(), named).is_complete]
+    candidates = fitting or visible
+    if len(candidates) != 1:
+        raise StairwiseError(
+            f"{name}: {'several' if fitting else 'none'} of its worksheets hold the columns "
+            f"{', '.join(named) or 'needed'}. Choose with --worksheet: {', '.join(candidates)}."
+        )
+    return candidates[0]
+
+
+def fill_merged(table: pd.DataFrame, ranges: list[tuple[Cell, Cell]]) -> pd.DataFrame:
+    """Repeat the value of each merged cell in all its rows. `table` is indexed by row number."""
+    sources = {left: np.arange(len(table)) for (_, left), _ in ranges if left in table}
+    for (top, left), (bottom, _) in ranges:
+        if left in table and top in table.index:
+            start, stop = table.index.slice_locs(top, bottom)
+            sources[left][start:stop] = start
+    filled = table.copy()
+    for column, rows in sources.items():
+        filled[column] = table[column].iloc[rows].set_axis(table.index)
+    return filled
+
+
+def _locate(address: bytes) -> Cell:
+    from openpyxl.utils import coordinate_to_tuple
+
+    row, column = coordinate_to_tuple(address.decode())
+    return row, column - 1
+
+
+def _cell_value(cell: ReadOnlyCell) -> object:
+    if isinstance(cell.value, str):
+        return _ESCAPED.sub(lambda match: chr(int(match[1], 16)), cell.value)
+    # An id shown as 007 is often the number 7 in the format 000.
+    is_whole = cell.data_type == "n" and spell(cell.value).isdigit()
+    if is_whole and re.fullmatch("00+", cell.number_format):
+        return spell(cell.value).zfill(len(cell.number_format))
+    return cell.value
