@@ -53,6 +53,11 @@ def test_a_binary_file_is_named_as_one(tmp_path, name):
         read(tmp_path / name, "a")
 
 
+def test_a_zero_byte_in_a_text_does_not_make_a_file_binary(tmp_path):
+    (tmp_path / "a.csv").write_bytes(b"patient,note\np1,well\0\n")
+    assert read(tmp_path / "a.csv", "note").cells("note")[0] == "well\0"
+
+
 def test_utf16_without_a_mark_can_be_named(tmp_path):
     (tmp_path / "a.csv").write_text("a,b\né,2\n", encoding="utf-16-le")
     with pytest.raises(StairwiseError, match="--encoding"):

@@ -72,7 +72,8 @@ def read_text(path: Path, encoding: str | None) -> tuple[str, str]:
     if not content.strip():
         raise StairwiseError(f"{path.name} is empty. Export it again.")
     detected = detect(content, include_encodings=_ENCODINGS, max_bytes=len(content))["encoding"]
-    if not encoding and detected != "UTF-16" and b"\0" in content[:100].rstrip(b"\0"):
+    # Binary formats have a zero byte in their signature. Further on, it may be part of a text.
+    if not encoding and detected != "UTF-16" and b"\0" in content[:16]:
         raise StairwiseError(
             f"{path.name} is a binary file, not a sheet. Save the table as .csv or .xlsx. "
             "If it is text after all, name its encoding with --encoding, such as utf-16-le."
