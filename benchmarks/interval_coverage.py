@@ -1,18 +1,26 @@
-"""How often the 95% interval of kappa holds the truth, when patients have several images.
+"""How often 95% intervals hold the truth, when patients have several images.
 
 In this synthetic population, a patient's images share most of their severity and most of the
-model's error. The true kappas come from two million patients. Intervals that resample images
-are shown beside those that resample patients.
+model's error. The true values come from two million patients. For the kappas, intervals that
+resample images are shown beside those that resample patients. For AUROC, the interval on the logit
+scale is shown beside the percentile interval, with the calibration slope and intercept.
 """
 
 from __future__ import annotations
 
 import argparse
+from itertools import product
+from statistics import NormalDist
 
 import numpy as np
+from scipy.special import ndtr
 
 from stairwise._ordinal.metrics import KAPPAS, disagreement, kappa_of_counts
-from stairwise._ordinal.metrics.grades import grade_metrics
+from stairwise._ordinal.metrics.calibration_line import calibration_line
+from stairwise._ordinal.metrics.counts import Counts, grade_counts
+from stairwise._ordinal.metrics.estimates import estimates
+from stairwise._ordinal.metrics.grades import Draws, grade_metrics
+from stairwise._ordinal.metrics.probabilities import probability_metrics
 from stairwise._ordinal.metrics.resampling import Resamples, percentile_interval
 from stairwise._ordinal.metrics.weights import confusion
 
@@ -50,6 +58,49 @@ def coverage(
     return dict(zip(KAPPAS, np.mean(held, axis=0).tolist(), strict=True))
 
 
+def risk_draws(
+    patients: int, prevalence: float, resamples: int, rng: np.random.Generator
+) -> tuple[Draws, Counts]:
+    """Score the calibrated risks of a top level with this prevalence, in one test set."""
+    patient = np.arange(patients).repeat(rng.geometric(1 / 3.5, patients))
+
+    def standard_normal() -> np.ndarray:
+        return 0.95 * rng.normal(size=patients)[patient] + 0.312 * rng.normal(size=len(patient))
+
+    seen, unseen = standard_normal(), standard_normal()
+    cut = NormalDist().inv_cdf(1 - prevalence)
+    truth = (0.8 * seen + 0.6 * unseen > cut).astype(int)
+    risk = ndtr((0.8 * seen - cut) / 0.6)
+    probabilities = np.c_[1 - risk, risk]
+    drawn = Resamples.draw(patient, resamples, int(rng.integers(2**31)))
+    counts = grade_counts(truth, truth[None], 2, drawn)
+    line = calibration_line(truth, probabilities, drawn)
+    return probability_metrics(truth, probabilities, drawn) | line, counts
+
+
+def risk_coverage(
+    *, patients: int, prevalence: float, studies: int, resamples: int, reference: int = 2_000_000
+) -> dict[str, float]:
+    """The share of intervals that hold the truth, among the test sets that have an interval."""
+    rng = np.random.default_rng(0)
+    auroc = risk_draws(reference, prevalence, 0, rng)[0]["auroc:1"][0]
+    true = {"auroc, percentile": auroc, "auroc, logit": auroc, "slope": 1.0, "intercept": 0.0}
+    held = {name: [] for name in true}
+    for _ in range(studies):
+        draws, counts = risk_draws(patients, prevalence, resamples, rng)
+        reported = estimates(draws, counts)
+        intervals = {
+            "auroc, percentile": percentile_interval(draws["auroc:1"]),
+            "auroc, logit": reported["auroc:1"][1:3],
+            "slope": reported["calibration-slope:1"][1:3],
+            "intercept": reported["calibration-intercept:1"][1:3],
+        }
+        for name, (low, high) in intervals.items():
+            if low < high:
+                held[name].append(low <= true[name] <= high)
+    return {name: float(np.mean(values)) for name, values in held.items()}
+
+
 def main(studies: int = 1000) -> None:
     error = np.sqrt(0.95 * 0.05 / studies)
     print(f"{studies:,} simulated test sets a line (standard error {error:.1%}), 2,000 resamples")
@@ -59,6 +110,12 @@ def main(studies: int = 1000) -> None:
             patients=patients, studies=studies, resamples=2000, by_patient=unit == "patients"
         )
         print(f"{patients:>8}  {unit:<9}", *(f"{share:>16.1%}" for share in shares.values()))
+    print(f"{'patients':>8}  prevalence  AUROC percentile, AUROC logit, slope, intercept")
+    for patients, prevalence in product((30, 100, 500), (0.3, 0.05, 0.01)):
+        shares = risk_coverage(
+            patients=patients, prevalence=prevalence, studies=studies, resamples=2000
+        )
+        print(f"{patients:>8}  {prevalence:<10.0%}", *(f"{x:>10.1%}" for x in shares.values()))
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from stairwise._errors import StairwiseError, unknown
 from stairwise._ordinal.calibration import conformal
+from stairwise._ordinal.calibration.recalibration import recalibrate
 from stairwise._ordinal.calibration.temperature import Scaling
 from stairwise._ordinal.decoders import cut_points
 from stairwise._ordinal.decoders.max_kappa import fit_ratio, least_cost
@@ -28,6 +29,8 @@ from stairwise._ordinal.metrics.weights import disagreement, level_matrix
 from stairwise._ordinal.ops import NUMPY, Array, Ops
 
 CROSS_FITS = 5
+# When decoders are refitted on this many rows, labels and calibrated probabilities count equally.
+SMOOTHING_ROWS = 500
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -97,6 +100,63 @@ class Decision:
         groups = np.arange(len(ranks)) if groups is None else np.asarray(groups)[known]
         return replace(decision, validation=decision._validate(outputs, p, ranks, groups, metric))
 
+    def recalibrated(
+        self,
+        outputs: np.ndarray,
+        ranks: np.ndarray,
+        *,
+        metric: str,
+        coverage: float,
+        groups: np.ndarray | None = None,
+    ) -> Decision:
+        """Refit the calibration, decoders and interval on a new site's cases.
+
+        The decoders `argmax`, `l1` and `dot` read raw outputs, so their grades do not change.
+
+        Args:
+            outputs: The raw outputs of every member, (members, rows, width).
+            ranks: The true ranks. A rank of -1 is skipped.
+            metric: The metric for which the cut points are tuned and the decoders are scored.
+            coverage: The share of true levels that the intervals should hold.
+            groups: Each row's group, for cross-fitting the score of the cut points.
+
+        Returns:
+            A new decision with the same costs, or this one if no row has a label.
+        """
+        known, k = ranks >= 0, self.num_levels
+        if not known.any():
+            return self
+        outputs, ranks = outputs[:, known].astype(float), ranks[known].astype(np.int64)
+        log_probabilities = self.method.log_probabilities(NUMPY, outputs, k)
+        scaling = recalibrate(self._scaling, log_probabilities, ranks)
+        p = scaling.apply(NUMPY, log_probabilities).mean(axis=0)
+        # Decoders tuned on a few labels follow their noise, so shrink the labels towards `p`.
+        label_weight = len(ranks) / (len(ranks) + SMOOTHING_ROWS)
+        truth = label_weight * np.eye(k)[ranks] + (1 - label_weight) * p
+        score = cut_points.expected_rank(NUMPY, p)
+        cuts = cut_points.refit_cuts(np.array(self.fitted.cuts), score, truth, metric, self.costs)
+        fitted = Fitted(
+            scale=scaling.scale,
+            shift=scaling.shift,
+            floor=scaling.floor,
+            interval_mass=conformal.fit_mass(p, ranks, coverage),
+            prior=truth.mean(axis=0).clip(0, 1).tolist(),
+            ratios={
+                name: fit_ratio(p, truth, disagreement(k, weights))
+                for name, weights in MAX_KAPPA.items()
+            },
+            cuts=tuple(cuts.tolist()),
+            costs=self.fitted.costs,
+        )
+        decision = replace(self, fitted=fitted)
+        groups = np.arange(len(ranks)) if groups is None else np.asarray(groups)[known]
+        validation = decision._validate(outputs.mean(axis=0), p, ranks, groups, metric)
+        return replace(decision, validation=validation)
+
+    @property
+    def _scaling(self) -> Scaling:
+        return Scaling(self.fitted.scale, self.fitted.shift, self.fitted.floor)
+
     @property
     def decoders(self) -> tuple[str, ...]:
         return decoder_names(self.method, costs=self.fitted.costs is not None)
@@ -107,9 +167,8 @@ class Decision:
 
     def calibrated(self, outputs: Array, ops: Ops = NUMPY) -> Array:
         """Convert raw outputs (..., width) to calibrated probabilities (..., levels)."""
-        scaling = Scaling(self.fitted.scale, self.fitted.shift, self.fitted.floor)
-        widened = _as_float64(ops, outputs)
-        return scaling.apply(ops, self.method.log_probabilities(ops, widened, self.num_levels))
+        log_p = self.method.log_probabilities(ops, _as_float64(ops, outputs), self.num_levels)
+        return self._scaling.apply(ops, log_p)
 
     def probabilities(self, outputs: Array, ops: Ops = NUMPY) -> Array:
         """Average the members' calibrated probabilities, from outputs (members, rows, width)."""

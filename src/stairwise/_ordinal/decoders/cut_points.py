@@ -31,7 +31,30 @@ def fit_cuts(
     edges = _candidates(score, num_levels)
     cells = np.searchsorted(edges[1:-1], score) * num_levels + ranks
     counts = np.bincount(cells, minlength=(len(edges) - 1) * num_levels).reshape(-1, num_levels)
-    true_counts = counts.sum(axis=0)
+    return _best_cuts(edges, counts, metric, costs)
+
+
+def refit_cuts(
+    cuts: np.ndarray, score: np.ndarray, truth: np.ndarray, metric: str, costs: np.ndarray | None
+) -> np.ndarray:
+    """Refit `cuts` against `truth`, a distribution over the levels for each row.
+
+    The rows say nothing about scores outside their range. A cut that would fall there keeps its
+    old place if that is outside too, so that a level absent from a small sample can still be given.
+    """
+    edges = _candidates(score, truth.shape[1])
+    counts = np.zeros((len(edges) - 1, truth.shape[1]))
+    np.add.at(counts, np.searchsorted(edges[1:-1], score), truth)
+    fitted = _best_cuts(edges, counts, metric, costs)
+    fitted = np.where(fitted == edges[0], np.minimum(cuts, np.nextafter(score.min(), -1)), fitted)
+    return np.where(fitted == edges[-1], np.maximum(cuts, score.max()), fitted)
+
+
+def _best_cuts(
+    edges: np.ndarray, counts: np.ndarray, metric: str, costs: np.ndarray | None
+) -> np.ndarray:
+    """Choose K-1 of the `edges`, given the true levels' counts between them, (bins, K)."""
+    num_levels, true_counts = counts.shape[1], counts.sum(axis=0)
     if metric == "cost" and costs is not None:
         return edges[_optimal_steps(counts @ costs)]
     if metric in ("accuracy", "mae", "macro-mae"):
@@ -42,7 +65,7 @@ def fit_cuts(
     # BCE and EMD do not depend on the decoder, so their studies tune for the default metric.
     weights = disagreement(num_levels, KAPPAS.get(metric, "quadratic"))
     observed = counts @ weights
-    expected = np.outer(counts.sum(axis=1), true_counts @ weights / len(ranks))
+    expected = np.outer(counts.sum(axis=1), true_counts @ weights / counts.sum())
     bins = np.arange(len(counts))
 
     def solve(ratio: float) -> tuple[np.ndarray, float, float]:

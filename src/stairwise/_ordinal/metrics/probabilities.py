@@ -16,7 +16,7 @@ def row_losses(truth: np.ndarray, probabilities: np.ndarray) -> dict[str, np.nda
     """Compute each row's cross-entropy, summed over thresholds, and its expected distance."""
     ranks = np.arange(probabilities.shape[1])
     at_most = probabilities[:, :-1].cumsum(axis=1)
-    on_true_side = np.where(truth[:, None] >= ranks[1:], _at_least(probabilities), at_most)
+    on_true_side = np.where(truth[:, None] >= ranks[1:], at_least(probabilities), at_most)
     return {
         "bce": -np.log(on_true_side.clip(TINY, 1)).sum(axis=1),
         "emd": (probabilities * np.abs(ranks - truth[:, None])).sum(axis=1),
@@ -30,7 +30,7 @@ def probability_metrics(
     k = probabilities.shape[1]
     losses = row_losses(truth, probabilities)
     lines = [resamples.binned(truth, k), *map(resamples.sums, losses.values())]
-    for rank, risk in enumerate(_at_least(probabilities).T, start=1):
+    for rank, risk in enumerate(at_least(probabilities).T, start=1):
         reached = truth >= rank
         lines.append(resamples.binned(_bins(risk), BINS, risk - reached))
         lines.append(resamples.binned(reached.astype(np.intp), 2, _placements(risk, reached)))
@@ -57,7 +57,7 @@ def reliability(
 ) -> list[tuple[int, float, float, int]]:
     """List (rank, mean predicted P(Y>=rank), observed share, rows) for each non-empty bin."""
     lines = []
-    for rank, risk in enumerate(_at_least(probabilities).T, start=1):
+    for rank, risk in enumerate(at_least(probabilities).T, start=1):
         bins = _bins(risk)
         count, predicted, observed = (
             np.bincount(bins, values, BINS) for values in (None, risk, truth >= rank)
@@ -69,7 +69,7 @@ def reliability(
     return lines
 
 
-def _at_least(probabilities: np.ndarray) -> np.ndarray:
+def at_least(probabilities: np.ndarray) -> np.ndarray:
     """P(rank >= 1), ..., P(rank >= K-1), summed from the top so that small tails stay exact."""
     return probabilities[:, :0:-1].cumsum(axis=1)[:, ::-1]
 

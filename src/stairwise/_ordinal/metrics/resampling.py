@@ -13,66 +13,79 @@ import numpy as np
 from stairwise._ordinal.metrics.weights import quotient
 
 CONFIDENCE = 0.95
-FEW_GROUPS = 30  # Bootstrap intervals are unreliable with fewer groups than this.
+FEW_GROUPS = 50  # Bootstrap intervals are unreliable with fewer groups than this.
 BLOCK = 2**21  # How many weights are converted to floats at a time.
 EXACT_IN_FLOAT32 = 2**24
+MAX_WEIGHTS = 10**8  # The most weights, of a byte each, that are kept: 50,000 groups by default.
+POOLS = 2**13  # Beyond that, groups are dealt into this many pools.
 
 
 @dataclass(frozen=True)
 class Resamples:
-    """How often each group is drawn in each resample, and which group each row is in."""
+    """How often each sampling unit is drawn in each resample, and which unit each row is in.
+
+    A unit is one group, unless there are too many groups to keep a weight for each. Then the
+    groups are dealt at random into equal pools, and whole pools are drawn. The pools are
+    independent and alike, so they estimate the same sampling variance, to within about 2%.
+    """
 
     group: np.ndarray  # (rows,)
-    weights: np.ndarray  # (1 + resamples, groups); the first row is the sample itself
+    num_groups: int
+    unit: np.ndarray  # (rows,)
+    weights: np.ndarray  # (1 + resamples, units); the first row is the sample itself
     max_weight: int
 
     @classmethod
     def draw(cls, groups: np.ndarray, count: int, seed: int) -> Resamples:
-        """Draw as many groups as there are, with replacement, `count` times."""
+        """Draw as many units as there are, with replacement, `count` times."""
         names, group = np.unique(groups, return_inverse=True)
-        size = len(names)
+        generator = np.random.default_rng(seed)
+        size, unit = len(names), group
+        if size * count > MAX_WEIGHTS:
+            size = min(POOLS, MAX_WEIGHTS // count)
+            unit = (generator.permutation(len(names)) % size)[group]
         # A weight is about Poisson(1) and at most `size`, so it fits a byte.
         weights = np.ones((1 + count, size), dtype=np.uint8)
-        generator = np.random.default_rng(seed)
         for row in weights[1:]:
             row[:] = np.bincount(generator.integers(size, size=size), minlength=size)
         if size == 1:
             # Resamples of one group would all agree. Empty ones leave the intervals undefined.
             weights[1:] = 0
-        return cls(group, weights, int(weights.max()))
+        return cls(group, len(names), unit, weights, int(weights.max()))
 
     @classmethod
     def none(cls, rows: int) -> Resamples:
         """Return the sample with no resamples, for metrics that need no interval."""
-        return cls(np.zeros(rows, dtype=np.intp), np.ones((1, 1), dtype=np.uint8), 1)
+        group = np.zeros(rows, dtype=np.intp)
+        return cls(group, 1, group, np.ones((1, 1), dtype=np.uint8), 1)
 
     @property
-    def num_groups(self) -> int:
+    def num_units(self) -> int:
         return self.weights.shape[1]
 
     def of_rows(self, kept: np.ndarray) -> Resamples:
         """Restrict the same resamples to a subset of the rows."""
-        return replace(self, group=self.group[kept])
+        return replace(self, group=self.group[kept], unit=self.unit[kept])
 
     def sums(self, values: np.ndarray) -> np.ndarray:
-        """Add up `values` (rows,) within each group: (1, groups)."""
-        return np.bincount(self.group, values, self.num_groups)[None]
+        """Add up `values` (rows,) within each unit: (1, units)."""
+        return np.bincount(self.unit, values, self.num_units)[None]
 
     def binned(self, bins: np.ndarray, size: int, values: np.ndarray | None = None) -> np.ndarray:
-        """Count rows, or add up their `values`, by bin and group: (size, groups)."""
-        cells = np.bincount(bins * self.num_groups + self.group, values, size * self.num_groups)
-        return cells.reshape(size, self.num_groups)
+        """Count rows, or add up their `values`, by bin and unit: (size, units)."""
+        cells = np.bincount(bins * self.num_units + self.unit, values, size * self.num_units)
+        return cells.reshape(size, self.num_units)
 
     def totals(self, sums: np.ndarray) -> np.ndarray:
-        """Turn per-group sums (..., groups) into the draws of their totals (..., 1 + resamples)."""
-        flat = sums.reshape(-1, self.num_groups)
+        """Turn per-unit sums (..., units) into the draws of their totals (..., 1 + resamples)."""
+        flat = sums.reshape(-1, self.num_units)
         # Small counts are exact in float32, which multiplies twice as fast.
         fits_float32 = flat.dtype.kind == "i" and (
             int(flat.sum(axis=1).max()) * self.max_weight < EXACT_IN_FLOAT32
         )
         flat = flat.astype(np.float32 if fits_float32 else np.float64, copy=False)
         totals = np.empty((len(flat), len(self.weights)))
-        step = max(1, BLOCK // self.num_groups)
+        step = max(1, BLOCK // self.num_units)
         for start in range(0, len(self.weights), step):
             block = slice(start, start + step)
             totals[:, block] = flat @ self.weights[block].astype(flat.dtype).T

@@ -1,0 +1,80 @@
+"""Diagnostic accuracy: sensitivity, specificity, predictive values and the ROC curve.
+
+Each threshold of the scale defines a binary task, "is the rank at least r?". Its metrics have the
+keys "<metric>:<r>", for r from 1 to K-1. No rank may be missing here.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from stairwise._ordinal.metrics.grades import Draws
+from stairwise._ordinal.metrics.probabilities import at_least
+from stairwise._ordinal.metrics.resampling import Resamples
+from stairwise._ordinal.metrics.weights import quotient
+
+ROC_POINTS = 101
+
+
+class RocCurve(NamedTuple):
+    """Points of a ROC curve from (0, 0) to (1, 1). It has no thresholds, which would be scores."""
+
+    false_positive_rate: np.ndarray
+    sensitivity: np.ndarray
+
+
+def flag_metrics(positive: np.ndarray, flags: np.ndarray, resamples: Resamples) -> Draws:
+    """Score boolean `flags` (raters, rows) against the boolean truth `positive` (rows,).
+
+    Returns:
+        "sensitivity", "specificity", "ppv" and "npv", each (raters, 1 + resamples).
+    """
+    cells = np.stack([resamples.binned(2 * positive + flagged, 4) for flagged in flags], axis=1)
+    true_negative, false_positive, false_negative, true_positive = resamples.totals(cells)
+    return {
+        "sensitivity": quotient(true_positive, true_positive + false_negative),
+        "specificity": quotient(true_negative, true_negative + false_positive),
+        "ppv": quotient(true_positive, true_positive + false_positive),
+        "npv": quotient(true_negative, true_negative + false_negative),
+    }
+
+
+def threshold_metrics(
+    truth: np.ndarray, given: np.ndarray, num_levels: int, resamples: Resamples
+) -> Draws:
+    """Score the ranks `given` (raters, rows) as a test for "at least r", at every threshold.
+
+    Returns:
+        The metrics of `flag_metrics` as "<metric>:<r>", each (raters, 1 + resamples).
+    """
+    return {
+        f"{metric}:{rank}": draws
+        for rank in range(1, num_levels)
+        for metric, draws in flag_metrics(truth >= rank, given >= rank, resamples).items()
+    }
+
+
+def roc_curves(truth: np.ndarray, probabilities: np.ndarray) -> dict[int, RocCurve]:
+    """Trace the ROC curve of P(rank >= r) for each r that has positive and negative rows.
+
+    Each curve is thinned to at most `ROC_POINTS` of its points, evenly spaced along it.
+    """
+    return {
+        rank: _roc_curve(truth >= rank, risk)
+        for rank, risk in enumerate(at_least(probabilities).T, start=1)
+        if 0 < (truth >= rank).sum() < len(truth)
+    }
+
+
+def _roc_curve(positive: np.ndarray, risk: np.ndarray) -> RocCurve:
+    position = np.unique(-risk, return_inverse=True)[1]
+
+    def share_flagged(rows: np.ndarray) -> np.ndarray:
+        return np.append(0, np.bincount(position, rows).cumsum()) / rows.sum()
+
+    false_positive_rate, sensitivity = share_flagged(~positive), share_flagged(positive)
+    path_length = false_positive_rate + sensitivity
+    kept = np.unique(np.searchsorted(path_length, np.linspace(0, 2, ROC_POINTS)))
+    return RocCurve(false_positive_rate[kept], sensitivity[kept])

@@ -1,0 +1,84 @@
+"""Recalibration of an ensemble on a synthetic new site."""
+
+import json
+
+import numpy as np
+import pytest
+from sklearn.metrics import cohen_kappa_score, log_loss
+
+from stairwise._ordinal.calibration.recalibration import recalibrate
+from stairwise._ordinal.calibration.temperature import FLOOR, Scaling
+from stairwise._ordinal.decision import Decision
+from stairwise._ordinal.methods import get_method, method_names
+from stairwise._ordinal.ops import NUMPY
+
+CUTS = np.array([-0.4, 0.3, 0.9, 1.8])
+OPTIONS = {"metric": "kappa-quadratic", "coverage": 0.9}
+
+
+def site(rows, seed, bias=0.0):
+    """The outputs of five CORAL members that see severity with this bias, and the true ranks."""
+    rng = np.random.default_rng(seed)
+    severity = rng.normal(size=rows)
+    scores = severity + rng.normal(bias, 0.6, rows) + rng.normal(0, 0.2, (5, rows))
+    return 2.5 * (scores[..., None] - CUTS), np.digitize(severity, CUTS)
+
+
+@pytest.fixture(scope="module")
+def original():
+    outputs, ranks = site(2000, 0)
+    return Decision.fit(get_method("coral"), 5, outputs[0], ranks, **OPTIONS)
+
+
+def test_the_scaling_of_the_mean_probability_is_recovered():
+    rng = np.random.default_rng(0)
+    log_p = NUMPY.log_softmax(rng.normal(size=(20_000, 3)) + rng.normal(size=(3, 20_000, 3)))
+    true = Scaling(2.0, (0.5, -1.0, 0.5), FLOOR)
+    ranks = rng.multinomial(1, true.apply(NUMPY, log_p).mean(axis=0)).argmax(axis=1)
+    fitted = recalibrate(Scaling(0.7, (0.0, 1.0, 0.0), FLOOR), log_p, ranks)
+    assert fitted.scale == pytest.approx(2, rel=0.07)
+    assert fitted.shift - np.mean(fitted.shift) == pytest.approx(true.shift, abs=0.1)
+
+
+@pytest.mark.parametrize("rows", [50, 200])
+def test_a_few_cases_recover_most_of_what_a_shift_lost(original, rows):
+    outputs, ranks = site(3000, 1, bias=-1)
+
+    def scores(decision):
+        p = decision.probabilities(outputs)
+        given = [decision.decode(outputs, name) for name in ("max-kappa-quadratic", "cut-points")]
+        kappas = [
+            cohen_kappa_score(ranks, ranks_given, weights="quadratic") for ranks_given in given
+        ]
+        low, high = decision.interval(p, given[0])
+        return np.array([log_loss(ranks, p), *kappas, ((low <= ranks) & (ranks <= high)).mean()])
+
+    before, best = scores(original), scores(original.recalibrated(outputs, ranks, **OPTIONS))
+    after = np.array(
+        [scores(original.recalibrated(*site(rows, seed, -1), **OPTIONS)) for seed in range(2, 10)]
+    )
+    assert (((after - before) / (best - before))[:, :3] > 0.85).all()
+    assert after[:, 3].mean() == pytest.approx(0.9, abs=0.04)
+
+
+@pytest.mark.parametrize("absent", [0, 2, 4])
+def test_an_absent_level_keeps_some_probability_and_the_ends_can_be_given(original, absent):
+    outputs, ranks = site(60, 1)
+    ranks[ranks == absent] = -1
+    decision = original.recalibrated(outputs, ranks, **OPTIONS)
+    assert decision.probabilities(site(500, 2)[0])[:, absent].mean() > 0.005
+    extremes = 2.5 * (np.array([[-6.0], [6.0]]) - CUTS)[None]
+    for decoder in ("median", "max-kappa-quadratic", "cut-points"):
+        assert decision.decode(extremes, decoder).tolist() == [0, 4]
+
+
+@pytest.mark.parametrize("name", method_names())
+def test_every_method_gives_a_decision_that_can_be_saved(name):
+    rng, method = np.random.default_rng(0), get_method(name)
+    outputs, ranks = rng.normal(size=(2, 40, method.width(3))), rng.integers(3, size=40)
+    decision = Decision.fit(method, 3, outputs[0], ranks, costs=1 - np.eye(3), **OPTIONS)
+    for labels in (ranks, np.ones(40, dtype=int), np.append(2, np.full(39, -1))):
+        new = decision.recalibrated(100 * outputs, labels, **OPTIONS)
+        assert Decision.from_json(json.loads(json.dumps(new.to_json())), method, 3) == new
+        assert tuple(new.validation) == decision.decoders
+    assert decision.recalibrated(outputs, np.full(40, -1), **OPTIONS) is decision
