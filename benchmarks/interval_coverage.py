@@ -1,7 +1,7 @@
 """How often 95% intervals hold the truth, when patients have several images.
 
 In this synthetic population, a patient's images share most of their severity and most of the
-model's error. The true values come from two million patients. For the kappas, intervals that
+model's error. The true values come from a very large sample. For the kappas, intervals that
 resample images are shown beside those that resample patients. For AUROC, the interval on the logit
 scale is shown beside the percentile interval, with the calibration slope and intercept.
 """
@@ -14,12 +14,13 @@ from statistics import NormalDist
 
 import numpy as np
 from scipy.special import ndtr
+from sklearn.metrics import roc_auc_score
 
 from stairwise._ordinal.metrics import KAPPAS, disagreement, kappa_of_counts
 from stairwise._ordinal.metrics.calibration_line import calibration_line
-from stairwise._ordinal.metrics.counts import Counts, grade_counts
+from stairwise._ordinal.metrics.counts import grade_counts
 from stairwise._ordinal.metrics.estimates import estimates
-from stairwise._ordinal.metrics.grades import Draws, grade_metrics
+from stairwise._ordinal.metrics.grades import grade_metrics
 from stairwise._ordinal.metrics.probabilities import probability_metrics
 from stairwise._ordinal.metrics.resampling import Resamples, percentile_interval
 from stairwise._ordinal.metrics.weights import confusion
@@ -58,10 +59,8 @@ def coverage(
     return dict(zip(KAPPAS, np.mean(held, axis=0).tolist(), strict=True))
 
 
-def risk_draws(
-    patients: int, prevalence: float, resamples: int, rng: np.random.Generator
-) -> tuple[Draws, Counts]:
-    """Score the calibrated risks of a top level with this prevalence, in one test set."""
+def risks(patients: int, prevalence: float, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+    """Each image's patient, whether it has the top level, and its calibrated probabilities."""
     patient = np.arange(patients).repeat(rng.geometric(1 / 3.5, patients))
 
     def standard_normal() -> np.ndarray:
@@ -71,24 +70,24 @@ def risk_draws(
     cut = NormalDist().inv_cdf(1 - prevalence)
     truth = (0.8 * seen + 0.6 * unseen > cut).astype(int)
     risk = ndtr((0.8 * seen - cut) / 0.6)
-    probabilities = np.c_[1 - risk, risk]
-    drawn = Resamples.draw(patient, resamples, int(rng.integers(2**31)))
-    counts = grade_counts(truth, truth[None], 2, drawn)
-    line = calibration_line(truth, probabilities, drawn)
-    return probability_metrics(truth, probabilities, drawn) | line, counts
+    return patient, truth, np.c_[1 - risk, risk]
 
 
 def risk_coverage(
-    *, patients: int, prevalence: float, studies: int, resamples: int, reference: int = 2_000_000
+    *, patients: int, prevalence: float, studies: int, resamples: int, reference: int = 500_000
 ) -> dict[str, float]:
     """The share of intervals that hold the truth, among the test sets that have an interval."""
     rng = np.random.default_rng(0)
-    auroc = risk_draws(reference, prevalence, 0, rng)[0]["auroc:1"][0]
+    _, truth, probabilities = risks(reference, prevalence, rng)
+    auroc = roc_auc_score(truth, probabilities[:, 1])
     true = {"auroc, percentile": auroc, "auroc, logit": auroc, "slope": 1.0, "intercept": 0.0}
     held = {name: [] for name in true}
-    for _ in range(studies):
-        draws, counts = risk_draws(patients, prevalence, resamples, rng)
-        reported = estimates(draws, counts)
+    for study in range(studies):
+        patient, truth, probabilities = risks(patients, prevalence, rng)
+        drawn = Resamples.draw(patient, resamples, study)
+        draws = probability_metrics(truth, probabilities, drawn)
+        draws |= calibration_line(truth, probabilities, drawn)
+        reported = estimates(draws, grade_counts(truth, truth[None], 2, drawn))
         intervals = {
             "auroc, percentile": percentile_interval(draws["auroc:1"]),
             "auroc, logit": reported["auroc:1"][1:3],
