@@ -21,6 +21,17 @@ from typing import IO, cast
 
 import numpy as np
 
+# GDCM mistakes any folder named "dl" on the import path for a module of Python 2, and then fails,
+# which makes pydicom fail too. So that name is blocked while pydicom imports GDCM.
+_users_dl = sys.modules.get("dl")
+sys.modules["dl"] = None  # type: ignore[assignment]
+try:
+    import pydicom
+finally:
+    del sys.modules["dl"]
+    if _users_dl:
+        sys.modules["dl"] = _users_dl
+
 _per_thread = threading.local()
 
 
@@ -41,12 +52,12 @@ class _Child:
         weakref.finalize(self, _stop, process)
 
 
-def decompress(content: bytes) -> np.ndarray:
-    """Return the stored pixel values of a DICOM file, or raise ValueError with the reason."""
+def decompress(content: bytes, syntax: str) -> np.ndarray:
+    """Decode the pixels of a DICOM file as transfer syntax `syntax`, or raise ValueError."""
     # The child is kept only after a complete exchange, so no file can get another file's reply.
     child = vars(_per_thread).pop("child", None) or _Child()
     try:
-        pickle.dump(content, child.requests)
+        pickle.dump((content, str(syntax)), child.requests)
         child.requests.flush()
         reply: np.ndarray | str = pickle.load(child.replies)
     except (OSError, EOFError, pickle.UnpicklingError):
@@ -66,12 +77,12 @@ def _serve() -> None:
     # Anything that a decoder prints goes to stderr, so that it cannot corrupt the replies.
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    import pydicom
-
     while True:
-        file = io.BytesIO(pickle.load(sys.stdin.buffer))
+        content, syntax = pickle.load(sys.stdin.buffer)
         try:
-            pickle.dump(pydicom.dcmread(file, force=True).pixel_array, replies)
+            dataset = pydicom.dcmread(io.BytesIO(content), force=True)
+            dataset.file_meta.TransferSyntaxUID = syntax
+            pickle.dump(dataset.pixel_array, replies)
         except Exception as error:
             pickle.dump(str(error), replies)
         replies.flush()

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import io
+from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageOps, ImageSequence, UnidentifiedImageError
 from PIL.ExifTags import Base as Tag
 
 from stairwise import _limits
@@ -14,6 +15,8 @@ from stairwise._errors import StairwiseError
 WHITE = 65535
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF", "JPEG2000")
 _DEPTHS = (8, 10, 12, 14, 16)
+_SIGNED = (2,)  # TIFF's SampleFormat for signed integers.
+_REDUCED_OR_MASK = 0b101  # Bits of TIFF's NewSubfileType.
 
 
 class ImageError(StairwiseError):
@@ -54,32 +57,60 @@ def decode_picture(content: bytes) -> tuple[np.ndarray, int]:
         raise ImageError("it is not a PNG, JPEG, TIFF or DICOM image, or is damaged") from None
     except Image.DecompressionBombError:
         raise ImageError(f"it has more than the limit of {_limits.IMAGE_PIXELS:,} pixels") from None
+    if image.format == "TIFF":
+        _seek_main_page(image)
+    elif image.format != "MPO":  # A camera's further frames are previews or depth maps.
+        check_single_frame(getattr(image, "n_frames", 1))
     check_size(image.height, image.width)
-    check_single_frame(_count_frames(image))
-    white_is_zero = getattr(image, "tag_v2", {}).get(Tag.PhotometricInterpretation) == 0
-    has_16_bit_colour = any(";16" in str(tile.args) for tile in getattr(image, "tile", ()))
+    tags = dict(getattr(image, "tag_v2", {}))
+    raw_mode = "".join(str(tile.args) for tile in getattr(image, "tile", ())[:1])
     ImageOps.exif_transpose(image, in_place=True)
     if image.mode.startswith(("I", "F")):
-        pixels, depth = _scale_to_16_bits(np.asarray(image))
+        pixels, depth = _scale_to_16_bits(_grey_values(image, tags))
+        white_is_zero = tags.get(Tag.PhotometricInterpretation) == 0
         return WHITE - pixels if white_is_zero else pixels, depth
+    if image.mode == "L" and tags.get(Tag.SampleFormat) == _SIGNED:
+        # Pillow reads signed 8-bit samples as unsigned.
+        return _scale_to_16_bits(np.asarray(image).view(np.int8).astype(np.int32))[0], 0
+    if image.format == "PNG" and "transparency" in image.info:
+        image.info["transparency"] = _as_8_bits(image.info["transparency"], raw_mode)
     if image.has_transparency_data:
         black = Image.new("RGBA", image.size, "black")
         image = Image.alpha_composite(black, image.convert("RGBA"))
     eight_bit = np.asarray(image if image.mode in ("L", "RGB") else image.convert("RGB"))
-    if has_16_bit_colour and eight_bit.max() < 64:
+    if ";16" in raw_mode and eight_bit.max() < 64:
         # Pillow keeps only the upper 8 bits of 16-bit colour, so this image would be nearly black.
         raise ImageError("it has 16-bit colour channels but fills few bits; save it as 16-bit grey")
     return eight_bit * np.uint16(257), 0
 
 
-def _count_frames(image: Image.Image) -> int:
-    """Count the images in a file, ignoring a camera's depth map or a scanner's preview."""
-    frames = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
-    if image.format == "TIFF" and frames == 2:
-        image.seek(1)
-        frames -= getattr(image, "tag_v2", {}).get(Tag.NewSubfileType, 0) & 1
-        image.seek(0)
-    return frames
+def _seek_main_page(image: Image.Image) -> None:
+    """Go to the only full-size page of a TIFF file, ignoring previews, overviews and masks."""
+    pages = []
+    for number, page in enumerate(ImageSequence.Iterator(image)):
+        tags = getattr(page, "tag_v2", {})
+        if not tags.get(Tag.NewSubfileType, 0) & _REDUCED_OR_MASK:
+            pages.append(number)
+    check_single_frame(len(pages))
+    image.seek(pages[0] if pages else 0)
+
+
+def _grey_values(image: Image.Image, tags: dict[int, object]) -> np.ndarray:
+    """Return the values of a grey image of more than 8 bits, with 0 where it is transparent."""
+    values = np.asarray(image)
+    if image.mode == "I" and image.format == "TIFF" and tags.get(Tag.SampleFormat) != _SIGNED:
+        return values.view(np.uint32)  # Pillow reads unsigned 32-bit samples as signed.
+    if "transparency" in image.info:
+        return np.where(values == image.info["transparency"], 0, values)
+    return values
+
+
+def _as_8_bits(transparent: Any, raw_mode: str) -> Any:
+    """Scale a PNG's transparent value to 8 bits. Pillow scales the pixels, but not this value."""
+    if raw_mode == "RGB;16B":
+        return tuple(channel >> 8 for channel in transparent)
+    top = {"L;2": 3, "L;4": 15}.get(raw_mode)
+    return transparent * 255 // top if top and transparent <= top else transparent
 
 
 def _scale_to_16_bits(values: np.ndarray) -> tuple[np.ndarray, int]:

@@ -21,10 +21,14 @@ from stairwise._progress import task
 
 Result = TypeVar("Result")
 
-FACTS = np.dtype([("likeness", "V16"), ("channels", "u1"), ("depth", "u1")])
-"""What is kept about each image: a hash of its resized pixels, its channels, its assumed depth."""
+FACTS = np.dtype([("likeness", "V16"), ("channels", "u1"), ("depth", "u1"), ("constant", "?")])
+"""What is kept about each image.
 
-_RECIPE = 1  # Raise this whenever a file would give other pixels or facts than before.
+`likeness` is a hash of the resized pixels, `depth` the bit depth that was guessed (or 0), and
+`constant` says that all pixels have the same value.
+"""
+
+_RECIPE = 2  # Raise this whenever a file would give other pixels or facts than before.
 _SHARD_BYTES = 64 * 2**20
 _SHARD_ROWS = 4096
 _MAX_THREADS = 16
@@ -97,7 +101,8 @@ class ImageStore:
                 raise ImageError("it has changed since it was checked")
             full_size, depth = decode(content)
             pixels = shrink(full_size, self.side)
-            facts = (hashlib.sha256(pixels.data).digest()[:16], len(pixels), depth)
+            constant = (pixels == pixels[:, :1, :1]).all()
+            facts = (hashlib.sha256(pixels.data).digest()[:16], len(pixels), depth, constant)
             return pixels, np.array([facts], FACTS).view(np.uint8)
 
         images, errors = _try_each(prepare, [unique[row] for row in absent], threads)
