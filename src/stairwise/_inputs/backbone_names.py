@@ -17,4 +17,5 @@ def is_folder(name: str, base: Path = Path()) -> bool:
 
 def public_name(name: str) -> str:
     """Return the name that results and models show. For a folder, that is its last part."""
-    return Path(name).resolve().name if is_folder(name) else name
+    folder = name.removeprefix("local-dir:")
+    return Path(folder).resolve().name if is_folder(folder) else name

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,6 +21,9 @@ _UNSAFE_KEY_PARTS = (
     "quantization",
     "custom_",
 )
+# Without this variable, transformers sends the name of a model that has no safetensors to a
+# conversion service, and then loads weights from an unreviewed pull request.
+_NO_CONVERSION = "DISABLE_SAFETENSORS_CONVERSION"
 
 
 @contextmanager
@@ -31,10 +35,19 @@ def loading(name: str) -> Iterator[None]:
         raise
     except Exception as error:
         cause = (str(error).strip() or type(error).__name__).splitlines()[0]
+        # Libraries report a model that they have found but cannot handle with these errors.
+        unsupported = (ValueError, LookupError, TypeError, AttributeError, AssertionError)
+        if Path(name).is_dir():
+            advice = "Check that the folder holds the whole model, or choose another backbone."
+        elif isinstance(error, unsupported) and not isinstance(error, OSError):
+            advice = "Check the name, or choose another backbone."
+        else:
+            advice = (
+                "Check the name and the connection to huggingface.co. With no network, copy the "
+                "model's folder (with its weights as safetensors) here and pass it as --backbone."
+            )
         raise StairwiseError(
-            f"The pretrained weights of {name!r} could not be loaded: {cause}\n"
-            "Check the name and the connection to huggingface.co. With no network, copy the "
-            "model's folder (with its weights as safetensors) here and pass it as --backbone."
+            f"The pretrained weights of {name!r} could not be loaded: {cause}\n{advice}"
         ) from error
 
 
@@ -52,15 +65,12 @@ def load(name: str, *, extra: str) -> Any:
     require("transformers", extra=extra, purpose=f"The backbone {name!r}")
     import torch
     from transformers import AutoModel
-    from transformers.utils import logging
 
     if is_folder(name):
         check_folder(name)
-    # Dropping the task head is intended, and missing weights are checked below.
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
+    elif name.startswith((".", "~")) or Path(name).is_absolute() or len(Path(name).parts) > 2:
+        raise StairwiseError(f"--backbone {name}: there is no such folder.")
+    with _quiet_and_without_conversion():
         model, report = AutoModel.from_pretrained(
             name,
             dtype=torch.float32,
@@ -68,19 +78,45 @@ def load(name: str, *, extra: str) -> Any:
             trust_remote_code=False,
             output_loading_info=True,
         )
-    finally:
-        logging.set_verbosity(verbosity)
-        if bars:
-            logging.enable_progress_bar()
     missing = sorted(report["missing_keys"])
-    if lacking := [key for key in missing if not key.startswith("pooler.")]:
+    if model.config.is_encoder_decoder or any(key.startswith("decoder.") for key in missing):
         raise StairwiseError(
-            f"--backbone {name}: {len(lacking)} of its weights are missing, such as {lacking[0]}. "
-            "Download the model again, or choose another."
+            f"--backbone {name}: the {model.config.model_type} architecture is an encoder with a "
+            "decoder, which is not supported. Choose an encoder-only model."
+        )
+    if model.config.model_type.startswith("timm"):
+        raise StairwiseError(f"--backbone {name}: this is a timm model. Pass hf-hub:{name}.")
+    if required := [key for key in missing if not key.startswith("pooler.")]:
+        raise StairwiseError(
+            f"--backbone {name}: {len(required)} of its weights are missing, such as "
+            f"{required[0]}. Download the model again, or choose another."
         )
     if missing:
         model.pooler = None
     return model
+
+
+@contextmanager
+def _quiet_and_without_conversion() -> Iterator[None]:
+    """Change transformers' global settings for one load, and then restore them."""
+    from transformers.utils import logging
+
+    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    conversion = os.environ.get(_NO_CONVERSION)
+    # transformers warns about the dropped task head, which is intended.
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    os.environ[_NO_CONVERSION] = "1"
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if had_bars:
+            logging.enable_progress_bar()
+        if conversion is None:
+            os.environ.pop(_NO_CONVERSION, None)
+        else:
+            os.environ[_NO_CONVERSION] = conversion
 
 
 def describe(model: Any) -> dict[str, Any]:
@@ -88,10 +124,8 @@ def describe(model: Any) -> dict[str, Any]:
     labels = ("id2label", "label2id")
     stored = json.loads(model.config.to_json_string(use_diff=False))
     config = {key: value for key, value in stored.items() if key not in labels}
-    return {
-        "config": _without_unsafe_keys(config),
-        "pooler": getattr(model, "pooler", None) is not None,
-    }
+    has_pooler = getattr(model, "pooler", None) is not None
+    return {"config": _without_unsafe_keys(config), "pooler": has_pooler}
 
 
 def rebuild(description: dict[str, Any], *, extra: str = "transformers") -> Any:
@@ -113,5 +147,11 @@ def _without_unsafe_keys(config: dict[str, Any]) -> dict[str, Any]:
     return {
         key: _without_unsafe_keys(value) if isinstance(value, dict) else value
         for key, value in config.items()
-        if not any(word in str(key) for word in _UNSAFE_KEY_PARTS)
+        if _is_numeric(value) or not any(word in str(key) for word in _UNSAFE_KEY_PARTS)
     }
+
+
+def _is_numeric(value: object) -> bool:
+    """Numbers, such as SwinV2's `pretrained_window_sizes`, cannot name anything to download."""
+    items = value if isinstance(value, list | tuple) else [value]
+    return bool(items) and all(type(item) in (int, float) for item in items)

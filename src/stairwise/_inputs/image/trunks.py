@@ -7,9 +7,7 @@ is fine-tuned. Its `description` is JSON from which the architecture can be rebu
 
 from __future__ import annotations
 
-import inspect
 import json
-import math
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +17,7 @@ from torch import Tensor, nn
 from stairwise._errors import StairwiseError
 from stairwise._inputs import pretrained
 from stairwise._inputs.backbone_names import is_folder, public_name
+from stairwise._inputs.image import hugging_face
 from stairwise._progress import muted
 
 
@@ -37,28 +36,15 @@ class Trunk(nn.Module):
 
 class TransformersTrunk(Trunk):
     def forward(self, images: Tensor) -> list[Tensor]:
-        stages = self.description["stages"]
-        options = {"output_hidden_states": bool(stages)}
-        if "interpolate_pos_encoding" in inspect.signature(self.network.forward).parameters:
-            options["interpolate_pos_encoding"] = True
-        output = self.network(pixel_values=images, **options)
-        if stages:
-            return [_as_map(output.hidden_states[stage]) for stage in stages]
-        pooled = getattr(output, "pooler_output", None)
-        last = output.last_hidden_state
-        return [pooled if pooled is not None else last[:, 0] if last.ndim == 3 else last]
-
-
-def _as_map(states: Tensor) -> Tensor:
-    """Drop a transformer's class tokens, and arrange its patch tokens as a square feature map."""
-    if states.ndim == 4:
-        return states
-    side = math.isqrt(states.shape[1])
-    return states[:, -side * side :].transpose(1, 2).unflatten(2, (side, side))
+        return hugging_face.features(self.network, images, self.description)
 
 
 def load_trunk(name: str, *, frozen: bool, size: int) -> Trunk:
     """Load a pretrained trunk, given a timm name, a Hugging Face name or a local folder."""
+    if name.startswith("local-dir:"):
+        name = name.removeprefix("local-dir:")
+        if not Path(name).is_dir():
+            raise StairwiseError(f"--backbone {name}: there is no such folder.")
     with pretrained.loading(name):
         if is_folder(name):
             pretrained.check_folder(name)
@@ -68,13 +54,13 @@ def load_trunk(name: str, *, frozen: bool, size: int) -> Trunk:
             return _load_timm(f"hf-hub:{name}", frozen, size)
         elif "/" not in name or name.startswith("hf-hub:"):
             return _load_timm(name, frozen, size)
-        return _load_transformers(name, frozen)
+        return _load_transformers(name, frozen, size)
 
 
 def rebuild_trunk(description: dict[str, Any]) -> Trunk:
     """Build the described architecture, with random weights."""
     if description["library"] == "transformers":
-        return TransformersTrunk(pretrained.rebuild(description["model"]), description)
+        return TransformersTrunk(hugging_face.rebuild(description["model"]), description)
     import timm
 
     # The entry point, unlike `create_model`, takes no hub name and no checkpoint path.
@@ -142,25 +128,21 @@ def _load_timm(name: str, frozen: bool, size: int) -> Trunk:
     )
 
 
-def _load_transformers(name: str, frozen: bool) -> Trunk:
-    network = pretrained.load(name, extra="transformers")
-    from transformers import AutoImageProcessor
-
-    processor = AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
-    stages: list[int] = []
-    if frozen:
-        depths = getattr(network.config, "depths", None)
-        count = len(depths) if depths else network.config.num_hidden_layers
-        # Hidden state 0 is the embedding.
-        stages = [stage + 1 for stage in _middle_stages(count, uniform=not depths)]
+def _load_transformers(name: str, frozen: bool, size: int) -> Trunk:
+    network, model = hugging_face.load_image_encoder(name)
     description = {
         "library": "transformers",
-        "model": pretrained.describe(network),
-        "stages": stages,
+        "model": model,
+        "stages": [],
         "weights": public_name(name),
-        "mean": list(processor.image_mean),
-        "std": list(processor.image_std),
+        **hugging_face.normalisation(name),
     }
+    trial = hugging_face.trial_pass(name, network, size)
+    if frozen:
+        candidates, uniform = hugging_face.stages(name, network, trial)
+        chosen = _middle_stages(len(candidates), uniform=uniform)
+        description["stages"] = [candidates[stage] for stage in chosen]
+    description |= hugging_face.layout(name, network, trial, description["stages"])
     return TransformersTrunk(network, description)
 
 
