@@ -8,6 +8,7 @@ from PIL import Image
 
 from stairwise._errors import StairwiseError
 from stairwise._inputs import pretrained
+from stairwise._inputs.backbone_names import public_name
 from stairwise._inputs.image.trunks import load_trunk, make_grey, rebuild_trunk
 
 transformers = pytest.importorskip("transformers")
@@ -170,7 +171,7 @@ def test_a_fault_in_a_folder_is_not_blamed_on_the_connection(save, tmp_path):
 def test_timms_prefix_for_a_folder(tiny_backbone):
     name = f"local-dir:{tiny_backbone}"
     assert load_trunk(name, frozen=True, size=64).description["library"] == "timm"
-    assert pretrained.public_name(name) == Path(tiny_backbone).name
+    assert public_name(name) == Path(tiny_backbone).name
 
 
 @pytest.mark.parametrize("before", [None, "0"])
