@@ -141,6 +141,10 @@ class Learner(ABC):
         """Return the resolved options that affect its trainings, and no others."""
         return {}
 
+    def describe(self) -> str:
+        """Say what it trains, in enough detail to repeat it, for the methods section of a paper."""
+        return ""
+
     def divide(self, job: Job) -> list[Job]:
         """Divide a job into the parts that are run, saved and resumed separately."""
         return [job]

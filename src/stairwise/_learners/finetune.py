@@ -27,6 +27,9 @@ class FineTuner(NeuralLearner):
 
     name = "finetune"
 
+    def describe(self) -> str:
+        return f"{self._describe_head()} It was trained together with the backbone."
+
     def divide(self, job: Job) -> list[Job]:
         members = range(len(job.member_folds))
         return [

@@ -11,7 +11,12 @@ from stairwise._inputs.encoder import Encoder, Source
 from stairwise._learners.base import Failure, Job, Predictor, Workload
 from stairwise._learners.embeddings import embed, embedding_cache, read_reducer, reduced_features
 from stairwise._learners.files import Trained
-from stairwise._learners.head_loop import ROWS_AT_ONCE, train_heads
+from stairwise._learners.head_loop import (
+    AVERAGED_EPOCHS,
+    MOST_AVERAGED_STEPS,
+    ROWS_AT_ONCE,
+    train_heads,
+)
 from stairwise._learners.neural import NetworkPredictor, NeuralLearner, weight_bytes
 from stairwise._networks.heads import StackedHeads
 from stairwise._networks.network import Network
@@ -27,6 +32,19 @@ class HeadLearner(NeuralLearner):
     """Trains all methods and folds of a partition in one loop."""
 
     name = "frozen"
+
+    def describe(self) -> str:
+        reduction = ""
+        if self.neck.components:
+            reduction = (
+                f"Features were standardised and reduced to at most {self.neck.components} "
+                "principal components (PCA, not whitened), fitted without labels or test rows. "
+            )
+        return (
+            f"{reduction}{self._describe_head()} The weights that were validated and kept were an "
+            f"exponential moving average over about {AVERAGED_EPOCHS} epochs (at most "
+            f"{MOST_AVERAGED_STEPS} steps). Biases and thresholds had no weight decay."
+        )
 
     def prepare(self, job: Job, device: torch.device) -> None:
         embed(job, device)

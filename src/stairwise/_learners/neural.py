@@ -82,6 +82,18 @@ class NeuralLearner(Learner):
     def key(self) -> dict[str, Any]:
         return asdict(self.recipe)
 
+    def _describe_head(self) -> str:
+        neck = self.neck
+        parts = []
+        if neck.input_dropout:
+            parts.append(f"dropout of {neck.input_dropout:g} on its input")
+        for width in neck.hidden:
+            dropout = f" with dropout of {neck.dropout:g}" if neck.dropout else ""
+            parts.append(f"a layer of {width} ReLU units{dropout}")
+        parts.append("a linear output layer")
+        shortcut = ", which also read the input directly" if neck.linear_path else ""
+        return f"The head consisted of {', then '.join(parts)}{shortcut}."
+
     @classmethod
     def restore(
         cls,

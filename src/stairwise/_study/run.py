@@ -94,6 +94,11 @@ def _stored_settings(plan: Plan) -> StoredSettings:
     return StoredSettings(sheet | asked, {"kind": plan.options.input.kind} | resolved)
 
 
+def _describe_learners(plan: Plan, backbone: str) -> list[str]:
+    descriptions = (plan.learner(backbone, method).describe() for method in plan.methods)
+    return list(dict.fromkeys(filter(None, descriptions)))
+
+
 def _summarise(
     plan: Plan, trainings: Trainings, chosen: Candidate, warnings: list[str], tables: Iterable[str]
 ) -> Summary:
@@ -112,6 +117,7 @@ def _summarise(
         warnings=[*data.warnings, *trainings.notes, *warnings],
         failures=trainings.failures,
         backbones={name: plan.final_backbone(name).about for name in plan.backbones},
+        learners={name: _describe_learners(plan, name) for name in plan.backbones},
         versions={name: version(name) for name in ("stairwise", "torch", "timm", "numpy")}
         | {"python": platform.python_version()},
         tables=tuple(tables),

@@ -38,6 +38,8 @@ class Summary(BaseModel):
     backbones: dict[str, str]
     versions: dict[str, str]
     tables: tuple[str, ...] = FORMAT_1_TABLES
+    learners: dict[str, list[str]] = {}
+    """By backbone, what each of its learners says of itself. Format 1 did not record this."""
 
 
 def table_path(folder: Path, name: str) -> Path:

@@ -111,7 +111,11 @@ class ImageInput(Input):
         }
         encoder = ImageEncoder(trunk, config)
         if frozen:
-            about = f"{origin}, frozen; its feature maps are averaged whole and on a grid."
+            grid = max(FROZEN_GRIDS)
+            about = (
+                f"{origin}, frozen. It was read at {trunk.stages_read()}, and each feature map "
+                f"was averaged whole and on a {grid} × {grid} grid."
+            )
             return Backbone(encoder, about, Recipe.for_heads(rows), EMBEDDING_NECK)
         is_transformer = any("Attention" in type(part).__name__ for part in trunk.modules())
         lr = 5e-5 if is_transformer else 5e-4
@@ -125,8 +129,16 @@ class ImageInput(Input):
         return ImageEncoder.restore(config, module)
 
     def describe(self, mode: Mode) -> str:
+        side = self.cached_side(mode)
+        colour = {1: " as grey", 3: " in colour"}.get(self.channels or 0, "")
+        reading = (
+            f"Images were read{colour} and scaled from 0 to 1; any DICOM file had its modality "
+            "LUT and its VOI LUT or window applied, and was inverted if MONOCHROME1. Each whole "
+            f"image was resized to {side} × {side} pixels (bilinear, antialiased, without "
+            "keeping its aspect ratio), and normalised as the backbone expects."
+        )
         if mode == "frozen":
-            return f"Only small heads were trained, on images of {self.size} pixels a side."
+            return f"{reading} There was no augmentation."
         augmentations = {
             f"rotation (up to {self.rotation:g}°)": self.rotation,
             f"cropping (to at least {100 * self.crop:g}% of the area)": self.crop < 1,
@@ -137,4 +149,4 @@ class ImageInput(Input):
         }
         used = ", ".join(name for name, is_used in augmentations.items() if is_used)
         varied = f"random {used}" if used else "no augmentation"
-        return f"All weights were fine-tuned at {self.size} pixels, with {varied}."
+        return f"{reading} All weights were fine-tuned at {self.size} pixels, with {varied}."

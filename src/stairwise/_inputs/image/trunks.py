@@ -33,6 +33,15 @@ class Trunk(nn.Module):
             return [x.permute(0, 3, 1, 2) if x.ndim == 4 else x for x in maps]
         return maps
 
+    def stages_read(self) -> str:
+        """Name the layers whose outputs a frozen trunk returns, for the methods of a paper."""
+        if stages := self.description.get("stages"):
+            return f"the hidden states {' and '.join(map(str, stages))}"
+        if self.description["library"] == "timm":
+            features: Any = self.network.feature_info
+            return f"the outputs of {' and '.join(features.module_name())}"
+        return "its output"
+
 
 class TransformersTrunk(Trunk):
     def forward(self, images: Tensor) -> list[Tensor]:

@@ -105,3 +105,10 @@ class TableInput(InputWithFeatures):
         from stairwise._inputs.table.encoder import TableEncoder
 
         return TableEncoder(config)
+
+    def describe(self, mode: Mode) -> str:
+        return (
+            "Numbers were centred on their median, divided by their winsorised SD, softly "
+            "clipped, and also encoded as linear ramps between quantiles. A missing number was "
+            "set to the median and marked by an indicator. Categories were one-hot encoded."
+        )

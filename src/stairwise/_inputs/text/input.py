@@ -45,7 +45,11 @@ class TextInput(Input):
         if mode == "finetune":
             return Backbone(encoder, f"{origin}, fine-tuned, {length}.", FINETUNING)
         depths = len(encoder.config["layers"]) + 1
-        about = f"{origin}, frozen and read at {depths} depths, {length}."
+        layers = ", ".join(map(str, encoder.config["layers"]))
+        about = (
+            f"{origin}, frozen and read at {depths} depths, {length}: the means over tokens of "
+            f"the hidden states {layers}, and the last with {encoder.config['pooling']} pooling."
+        )
         return Backbone(encoder, about, Recipe.for_heads(len(training)), EMBEDDING_NECK)
 
     @classmethod
@@ -56,5 +60,5 @@ class TextInput(Input):
 
     def describe(self, mode: Mode) -> str:
         if mode == "frozen":
-            return "Only small heads were trained."
+            return "Only the heads were trained."
         return "All weights were fine-tuned."
