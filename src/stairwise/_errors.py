@@ -51,6 +51,11 @@ class Problems:
         """
         self._errors_by_kind.setdefault(kind, []).append((row, where))
 
+    def kinds_by_row(self) -> dict[int, str]:
+        """Return the kind of each faulty row's first error. A kind quotes no cell."""
+        kinds = reversed(self._errors_by_kind.items())
+        return {row: kind for kind, errors in kinds for row, _ in errors if row is not None}
+
     def drop_rows(self) -> dict[int, str]:
         """Remove the errors that belong to a single row, and return the reason for each row."""
         reasons: dict[int, str] = {}

@@ -144,3 +144,7 @@ class CompareKeywords(FitKeywords, total=False):
     """Resamples behind each 95% interval. Default: 2000."""
     gallery: int | None
     """Show this many of the worst disagreements. Default: 0."""
+    by: str | Sequence[str] | None
+    """Columns of subgroups to score: sex,age,site. Numbers are binned."""
+    reader: str | Sequence[str] | None
+    """A second reader to set beside the model: a column per target."""

@@ -7,16 +7,26 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import pandas as pd
 
+from stairwise._cohort.annotations import Annotations
 from stairwise._cohort.cohort import Cohort
 from stairwise._evaluation.predictions import ModelPredictions
 from stairwise._ordinal.metrics.probabilities import reliability
+from stairwise._ordinal.metrics.resampling import Resamples
+from stairwise._ordinal.operating_point import OperatingPoint
 
 MOST_DISAGREEMENTS = 200
 
 
 def detail_tables(
-    predictions: Mapping[str, ModelPredictions], cohort: Cohort
+    predictions: Mapping[str, ModelPredictions],
+    cohort: Cohort,
+    annotations: Annotations,
+    resamples: Resamples,
+    *,
+    metric: str,
+    operating_points: Mapping[str, OperatingPoint],
 ) -> dict[str, pd.DataFrame]:
+    """Make the tables of the ensemble with its first decoder. All arguments share their cases."""
     return {
         "reliability": _reliability(predictions, cohort),
         "disagreements": _disagreements(predictions, cohort),

@@ -8,6 +8,7 @@ from stairwise._options.base import Options, flag
 from stairwise._options.groups import (
     LabelOptions,
     Mode,
+    ReviewOptions,
     RuntimeOptions,
     SelectionOptions,
     SheetOptions,
@@ -19,6 +20,7 @@ __all__ = [
     "LabelOptions",
     "Mode",
     "Options",
+    "ReviewOptions",
     "RuntimeOptions",
     "SelectionOptions",
     "SheetOptions",

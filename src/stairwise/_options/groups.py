@@ -124,6 +124,19 @@ class SelectionOptions(Options):
         return self
 
 
+class ReviewOptions(Options):
+    """The columns that the test results are broken down by, or set beside."""
+
+    title = "Subgroups and readers"
+
+    by: Names = option((), "Columns of subgroups to score: sex,age,site. Numbers are binned.")
+    reader: Names = option((), "A second reader to set beside the model: a column per target.")
+
+    def columns(self) -> dict[str, str]:
+        """Map each column to the option that names it."""
+        return dict.fromkeys(self.by, "by") | dict.fromkeys(self.reader, "reader")
+
+
 class RuntimeOptions(Options):
     """Where the work runs."""
 

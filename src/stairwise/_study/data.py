@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -14,6 +14,7 @@ import pandas as pd
 
 from stairwise._cache import cache_root
 from stairwise._cohort import checks
+from stairwise._cohort.annotations import Annotations, read_annotations
 from stairwise._cohort.cohort import Cohort
 from stairwise._cohort.labels import read_split
 from stairwise._cohort.reading import open_label_sheet, read_cohort, rows_to_skip
@@ -35,6 +36,8 @@ class StudyData:
         partitions: One partition or, under --test all, one per outer fold and then the refit.
         warnings: Doubts about the data, for the report.
         skipped: The reason for each data row of the sheet that was left out.
+        annotations: The subgroups and the second reader of the cohort's cases.
+        exclusions: For each row that was left out, the kind of reason, which names no patient.
     """
 
     options: StudyOptions
@@ -42,6 +45,8 @@ class StudyData:
     partitions: tuple[Partition, ...]
     warnings: list[str]
     skipped: dict[int, str]
+    annotations: Annotations = field(default_factory=Annotations)
+    exclusions: tuple[str, ...] = ()
 
     @property
     def test(self) -> np.ndarray:
@@ -75,6 +80,7 @@ def read_study_data(
     reading = Reading(sheet, options.sheet, cache=cache_root(options.runtime.cache))
     problems = reading.problems
     cohort = read_cohort(reading, options.labels, options.input, options.mode)
+    annotations = read_annotations(reading, options.review, cohort.scales)
     sides = read_split(sheet, split.split, problems) if split.split else None
     if sides is not None:
         checks.find_shared_groups(
@@ -82,9 +88,10 @@ def read_study_data(
         )
     times, test_start = _read_times(reading, split) if has_test else (None, None)
 
+    exclusions = list(problems.kinds_by_row().values())
     skipped = rows_to_skip(problems, len(sheet), allowed=options.labels.skip_bad_rows)
     rows = np.setdiff1d(cohort.rows, list(skipped))
-    warnings = list(sheet.notes)
+    warnings = [*sheet.notes, *annotations.warnings]
     if skipped:
         warnings.append(f"Rows left out for a fault: {len(skipped):,} of {len(sheet):,}.")
     if sides is not None:
@@ -95,13 +102,14 @@ def read_study_data(
         if late := rows[sides == ""].tolist():
             reason = "dates from the test period, but its group was seen before"
             skipped |= {row: f"{sheet.where(row)}: {reason}." for row in late}
+            exclusions += ["Rows of the test period whose group was seen before it." for _ in late]
             warnings.append(
                 f"Rows of the test period left out because their group was seen before it: "
                 f"{len(late):,}. Such groups train on their earlier rows only."
             )
         rows, sides = rows[sides != ""], sides[sides != ""]
     if skipped:
-        cohort = cohort.select(rows)
+        cohort, annotations = cohort.select(rows), annotations.select(rows)
 
     partitions = make_partitions(
         cohort.ranks, cohort.groups, split, options.training.seed, sides=sides, test=has_test
@@ -118,7 +126,8 @@ def read_study_data(
     warnings += cohort.values.warnings(cohort.labels)
     levels = {target: scale.levels for target, scale in cohort.scales.items()}
     options = replace(options, labels=options.labels.replace(levels=levels))
-    return StudyData(options, cohort, partitions, warnings, dict(sorted(skipped.items())))
+    skipped = dict(sorted(skipped.items()))
+    return StudyData(options, cohort, partitions, warnings, skipped, annotations, tuple(exclusions))
 
 
 def _open(source: Path | pd.DataFrame, options: StudyOptions) -> tuple[Sheet, StudyOptions]:
@@ -128,15 +137,16 @@ def _open(source: Path | pd.DataFrame, options: StudyOptions) -> tuple[Sheet, St
     named = {"group": group, "split": split.split, "time": split.time}
     named = {option: column for option, column in named.items() if column}
     roles = {str(column): option for option, column in named.items()} | options.input.columns()
-    sheet = open_label_sheet(source, labels.target, roles, options.sheet)
+    sheet = open_label_sheet(source, labels.target, options.review.columns() | roles, options.sheet)
 
     real = {option: sheet.column(str(column)) for option, column in named.items()}
     targets = [sheet.column(target) for target in labels.target]
+    readers = map(sheet.column, options.review.reader)
     if isinstance(costs, Mapping):
         costs = {sheet.column(target): matrix for target, matrix in costs.items()}
     return sheet, replace(
         options,
-        input=options.input.in_sheet(sheet, taken={*targets, *real.values()}),
+        input=options.input.in_sheet(sheet, taken={*targets, *readers, *real.values()}),
         labels=labels.replace(target=targets, group=real.get("group")),
         split=split.replace(split=real.get("split"), time=real.get("time")),
         selection=options.selection.replace(costs=costs),

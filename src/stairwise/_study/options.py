@@ -12,6 +12,7 @@ from stairwise._options import (
     LabelOptions,
     Mode,
     Options,
+    ReviewOptions,
     RuntimeOptions,
     SelectionOptions,
     SheetOptions,
@@ -22,7 +23,7 @@ from stairwise._options.help import OptionHelp, options_of
 
 TEST_OPTIONS = ("test", "time", "test_from")
 """The options that choose a test set, which `fit` does not have."""
-NOT_IN_FIT = (*TEST_OPTIONS, "methods", "resamples", "gallery")
+NOT_IN_FIT = (*TEST_OPTIONS, "methods", "resamples", "gallery", *ReviewOptions.model_fields)
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class StudyOptions:
     split: SplitOptions
     training: TrainingOptions
     selection: SelectionOptions
+    review: ReviewOptions
     runtime: RuntimeOptions
 
     @classmethod
@@ -46,6 +48,7 @@ class StudyOptions:
             SplitOptions.pick(flat),
             TrainingOptions.pick(flat),
             SelectionOptions.pick(flat),
+            ReviewOptions.pick(flat),
             RuntimeOptions.pick(flat),
         )
 
@@ -64,5 +67,5 @@ class StudyOptions:
 
 def study_options(without: Collection[str] = ()) -> list[OptionHelp]:
     """List the options of `compare`, in the order of its help."""
-    later = (SheetOptions, SplitOptions, TrainingOptions, SelectionOptions, RuntimeOptions)
-    return options_of([LabelOptions, *INPUTS.values(), *later], without)
+    later = (SheetOptions, SplitOptions, TrainingOptions, SelectionOptions, ReviewOptions)
+    return options_of([LabelOptions, *INPUTS.values(), *later, RuntimeOptions], without)

@@ -67,12 +67,15 @@ def score_study(runs: Runs, data: StudyData) -> StudyResults:
             advance(1)
 
     order, best = list(validation), _predict(runs, data, winners)
+    annotations = data.annotations.select(data.test)
     tables = {
         "results": results_table(stack_tables(scores, order)),
         "validation": pd.DataFrame(order, columns=KEY).assign(value=list(validation.values())),
         "differences": _differences_table(draws, order),
         "confusions": stack_tables(confusions, order),
-        **detail_tables(best, cohort),
+        **detail_tables(
+            best, cohort, annotations, resamples, metric=options.metric, operating_points={}
+        ),
     }
     warnings = [*selection_warnings(data), *cautions(best, cohort, options.coverage)]
     return StudyResults(final[0], warnings, tables)
