@@ -18,7 +18,7 @@ from stairwise._ordinal.methods import Layout
 from stairwise._ordinal.methods.families.condor import Condor
 from stairwise._ordinal.methods.families.coral import Coral, IndependentThresholds
 from stairwise._ordinal.methods.families.encodings import Progress
-from stairwise._ordinal.methods.layout import LossWeights
+from stairwise._ordinal.methods.readings import LossWeights
 from stairwise.torch._ops import TORCH
 
 # The product of two probabilities of exp(-40) is still a normal float32.

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from stairwise._errors import StairwiseError
 from stairwise._ordinal.methods import Layout, Method, arguments, get_method
 from stairwise._ordinal.methods.base import Setting
-from stairwise._ordinal.methods.layout import LossWeights
+from stairwise._ordinal.methods.readings import LossWeights
 from stairwise._ordinal.methods.readout import Decoding
 from stairwise.torch._fused import mean_loss
 from stairwise.torch._ops import TORCH, can_read

@@ -12,6 +12,7 @@ import numpy as np
 from stairwise._errors import StairwiseError, unknown
 from stairwise._ordinal.decoders.registry import PAPER_DECODERS
 from stairwise._ordinal.decoders.rules import RULES
+from stairwise._ordinal.methods.ranges import log_sum_within, within
 from stairwise._ordinal.ops import Array, Ops
 
 Setting = bool | int | float | str
@@ -93,6 +94,33 @@ class Method(ABC):
             The losses, (...).
         """
         return -ops.pick(self.log_probabilities(ops, outputs, num_levels), ranks)
+
+    def range_losses(
+        self, ops: Ops, outputs: Array, low: Array, high: Array, num_levels: int
+    ) -> Array:
+        """Compute the loss of labels that are known only to lie in a range of levels.
+
+        The default is -log(sum(exp(-loss))) over the range's levels. For a method that trains on
+        the likelihood, that is minus the logarithm of the range's probability. For a range of one
+        level, an override must give the same value as `losses`.
+
+        Args:
+            ops: The operations of the framework in use.
+            outputs: One target's outputs, (..., width).
+            low: The lowest rank of each range, (...). None is missing.
+            high: The highest rank of each range, (...).
+            num_levels: The number of levels, K.
+
+        Returns:
+            The losses, (...).
+        """
+        if type(self).losses is Method.losses:
+            return -log_sum_within(ops, self.log_probabilities(ops, outputs, num_levels), low, high)
+        per_level = [
+            self.losses(ops, outputs, 0 * low + rank, num_levels)[..., None]
+            for rank in range(num_levels)
+        ]
+        return -log_sum_within(ops, -ops.concat(per_level), low, high)
 
     def table(self, num_levels: int) -> np.ndarray:
         """Build constants, which formulas read with `ops.table(self, num_levels, outputs)`.
@@ -270,18 +298,45 @@ class ThresholdMethod(Method):
         terms = self.threshold_losses(ops, outputs, above)
         return ops.sum(terms if weights is None else terms * weights)
 
+    def range_losses(
+        self,
+        ops: Ops,
+        outputs: Array,
+        low: Array,
+        high: Array,
+        num_levels: int,
+        weights: Array | None = None,
+    ) -> Array:
+        terms = self.range_terms(ops, outputs, low, high, num_levels)
+        return ops.sum(terms if weights is None else terms * weights)
+
+    def range_terms(
+        self, ops: Ops, outputs: Array, low: Array, high: Array, num_levels: int
+    ) -> Array:
+        """Compute the terms (..., K-1) of a range. A threshold inside it has no label, nor term."""
+        above = ops.cast(ops.arange(num_levels - 1, low) < low[..., None], outputs)
+        undecided = ops.cast(within(ops, low, high - 1, num_levels - 1), outputs)
+        return self.threshold_losses(ops, outputs, above) * (1 - undecided)
+
 
 class BatchMethod(Method):
     """The base of methods whose loss is defined on a whole batch and not per row."""
 
     @abstractmethod
     def batch_losses(
-        self, ops: Ops, outputs: Array, ranks: Array, shares: Array, num_levels: int
+        self,
+        ops: Ops,
+        outputs: Array,
+        ranks: Array,
+        high: Array | None,
+        shares: Array,
+        num_levels: int,
     ) -> Array:
         """Compute the loss of each target, (..., T).
 
         `outputs` is (..., N, T, width). `ranks` and `shares` are (..., N, T). `shares` are the
-        labels' weights, which sum to one for each target, or to zero if it has no label.
+        labels' weights, which sum to one for each target, or to zero if it has no label. If the
+        labels are ranges, `ranks` are their lowest ranks and `high` their highest.
         """
 
     def losses(self, ops: Ops, outputs: Array, ranks: Array, num_levels: int) -> Array:

@@ -32,6 +32,9 @@ class Encoding(Method):
     With outputs z (..., width) and target vectors e (K, width), the loss is mean((z - e_y)^2).
     The probability of level k is proportional to exp(-SHARPNESS * |z - e_k|^2 / d), where d is the
     mean squared distance between neighbouring target vectors.
+
+    For a range of levels, each output may lie anywhere between the least and the greatest value
+    that those levels' target vectors give it. The error is its distance from that interval.
     """
 
     paper_decoders: ClassVar[tuple[str, ...]] = ("l1",)
@@ -50,6 +53,20 @@ class Encoding(Method):
 
     def losses(self, ops: Ops, outputs: Array, ranks: Array, num_levels: int) -> Array:
         errors = outputs - ops.take(ops.table(self, num_levels, outputs), ranks)
+        return ops.sum(errors * errors) / outputs.shape[-1]
+
+    def range_losses(
+        self, ops: Ops, outputs: Array, low: Array, high: Array, num_levels: int
+    ) -> Array:
+        table = ops.table(self, num_levels, outputs)
+        least = greatest = ops.take(table, low)
+        for step in range(1, num_levels):
+            vectors = ops.take(table, ops.minimum(low + step, high))
+            least, greatest = ops.minimum(least, vectors), ops.maximum(greatest, vectors)
+        nearest = ops.where(
+            outputs < least, least, ops.where(outputs > greatest, greatest, outputs)
+        )
+        errors = outputs - nearest
         return ops.sum(errors * errors) / outputs.shape[-1]
 
     def log_probabilities(self, ops: Ops, outputs: Array, num_levels: int) -> Array:

@@ -2,31 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from itertools import groupby
-from typing import NamedTuple, TypedDict, Unpack
+from typing import NamedTuple, Unpack
 
 import numpy as np
 
 from stairwise._errors import StairwiseError
 from stairwise._ordinal.methods.base import BatchMethod, Method, ThresholdMethod
+from stairwise._ordinal.methods.readings import (
+    TINY,
+    LossWeights,
+    Rows,
+    are_readings,
+    row_per_reading,
+    sum_per_case,
+)
 from stairwise._ordinal.ops import Array, Ops
-
-# The least denominator of the mean, so that a batch without labels has a loss of 0 and not NaN.
-_TINY = 1e-30
-
-
-class LossWeights(TypedDict, total=False):
-    """Optional weights of a loss.
-
-    Class weights (K,) and threshold weights (K-1,) have one array per target. Row weights are
-    (..., N), or (..., N, T) to weight each label.
-    """
-
-    class_weights: Sequence[Array] | None
-    threshold_weights: Sequence[Array] | None
-    row_weights: Array | None
 
 
 class _Block(NamedTuple):
@@ -42,6 +35,12 @@ class _Block(NamedTuple):
         """Slice this block from the last axis of `x`, and reshape it to (..., targets, size)."""
         start, size = self.spans[name]
         return ops.reshape(_columns(x, start, self.targets * size), 1, (self.targets, size))
+
+    def rows(self, ops: Ops, rows: Rows, ranks: Array) -> Rows:
+        """Select this block's outputs (..., targets, width) and labels, with `ranks` as ranks."""
+        high = None if rows.high is None else _columns(rows.high, self.first, self.targets)
+        outputs = self.select(ops, rows.outputs, "outputs")
+        return Rows(outputs, _columns(ranks, self.first, self.targets), high, rows.weights)
 
 
 def _columns(x: Array, start: int, count: int) -> Array:
@@ -121,7 +120,16 @@ class Layout:
     def loss(self, ops: Ops, outputs: Array, ranks: Array, **weights: Unpack[LossWeights]) -> Array:
         """Compute the weighted mean loss (...) of outputs (..., N, width) and ranks (..., N, T).
 
-        A rank of -1 is skipped.
+        A rank of -1 is skipped. In place of ranks, this and the next two methods take readings
+        (..., N, T, R, 2): R pairs of a lowest and a highest rank. A label then costs the mean
+        over those of its readings that are not -1, and counts once however many there are.
+
+        >>> from stairwise._ordinal.methods import get_method
+        >>> from stairwise._ordinal.ops import NUMPY
+        >>> readings = np.array([[[[0, 0], [1, 2], [-1, -1]]]])
+        >>> loss = Layout(get_method("softmax"), (4,)).loss(NUMPY, np.zeros((1, 4)), readings)
+        >>> bool(np.isclose(loss, -(np.log(1 / 4) + np.log(2 / 4)) / 2))
+        True
         """
         return ops.sum(self.contributions(ops, outputs, ranks, **weights), (-2, -1))
 
@@ -129,36 +137,13 @@ class Layout:
         self, ops: Ops, outputs: Array, ranks: Array, **weights: Unpack[LossWeights]
     ) -> Array:
         """Compute what each label adds to `loss`, (..., N, T)."""
-        outputs = ops.widen(outputs)
-        ranks, label_weights = self.labels(ops, outputs, ranks, weights)
-        losses, denominators = [], []
-        for block in self._blocks:
-            rank = _columns(ranks, block.first, block.targets)
-            weight = _columns(label_weights, block.first, block.targets)
-            if isinstance(self.method, BatchMethod):
-                shares = weight / ops.maximum(ops.sum(weight, -2), _TINY)[..., None, :]
-                selected = block.select(ops, outputs, "outputs")
-                per_target = self.method.batch_losses(ops, selected, rank, shares, block.num_levels)
-                losses.append(per_target[..., None, :])
-            else:
-                losses.append(self._block_losses(ops, block, outputs, rank, weights))
-            terms = self.method._denominator_terms(ops, rank, weight, block.num_levels)
-            denominators.append(weight if terms is None else weight * terms)
-        # Dividing the weights, which need no gradient, keeps the backward pass short.
-        denominator = ops.maximum(ops.sum(_joined(ops, denominators), (-2, -1)), _TINY)
-        return _joined(ops, losses) * (label_weights / denominator[..., None, None])
+        return _per_label(self._contributions, ops, outputs, ranks, weights)
 
     def losses(
         self, ops: Ops, outputs: Array, ranks: Array, **weights: Unpack[LossWeights]
     ) -> Array:
         """Compute the weighted loss of each label (..., N, T), which is 0 where the rank is -1."""
-        outputs = ops.widen(outputs)
-        ranks, label_weights = self.labels(ops, outputs, ranks, weights)
-        parts = []
-        for block in self._blocks:
-            rank = _columns(ranks, block.first, block.targets)
-            parts.append(self._block_losses(ops, block, outputs, rank, weights))
-        return _joined(ops, parts) * label_weights
+        return _per_label(self._losses, ops, outputs, ranks, weights)
 
     def labels(
         self, ops: Ops, outputs: Array, ranks: Array, weights: LossWeights
@@ -178,15 +163,59 @@ class Layout:
             label_weights = label_weights * (rows if per_label else rows[..., None])
         return ranks, label_weights
 
-    def _block_losses(
-        self, ops: Ops, block: _Block, outputs: Array, ranks: Array, weights: LossWeights
-    ) -> Array:
-        outputs = block.select(ops, outputs, "outputs")
+    def _contributions(self, ops: Ops, rows: Rows) -> Array:
+        ranks, label_weights = self.labels(ops, rows.outputs, rows.ranks, rows.weights)
+        losses, denominators = [], []
+        for block in self._blocks:
+            part = block.rows(ops, rows, ranks)
+            weight = _columns(label_weights, block.first, block.targets)
+            if isinstance(self.method, BatchMethod):
+                shares = weight / ops.maximum(ops.sum(weight, -2), TINY)[..., None, :]
+                per_target = self.method.batch_losses(
+                    ops, part.outputs, part.ranks, part.high, shares, block.num_levels
+                )
+                losses.append(per_target[..., None, :])
+            else:
+                losses.append(self._block_losses(ops, block, part))
+            terms = self.method._denominator_terms(ops, part.ranks, weight, block.num_levels)
+            denominators.append(weight if terms is None else weight * terms)
+        # Dividing the weights, which need no gradient, keeps the backward pass short.
+        denominator = ops.maximum(ops.sum(_joined(ops, denominators), (-2, -1)), TINY)
+        return _joined(ops, losses) * (label_weights / denominator[..., None, None])
+
+    def _losses(self, ops: Ops, rows: Rows) -> Array:
+        ranks, label_weights = self.labels(ops, rows.outputs, rows.ranks, rows.weights)
+        parts = [
+            self._block_losses(ops, block, block.rows(ops, rows, ranks)) for block in self._blocks
+        ]
+        return _joined(ops, parts) * label_weights
+
+    def _block_losses(self, ops: Ops, block: _Block, part: Rows) -> Array:
+        method, count = self.method, block.num_levels
+        outputs, ranks, high, weights = part
         if (threshold_weights := weights.get("threshold_weights")) is None:
-            return self.method.losses(ops, outputs, ranks, block.num_levels)
-        if not isinstance(self.method, ThresholdMethod):
-            raise StairwiseError(f"The loss of {self.method.name!r} has no thresholds to weigh.")
+            if high is None:
+                return method.losses(ops, outputs, ranks, count)
+            return method.range_losses(ops, outputs, ranks, high, count)
+        if not isinstance(method, ThresholdMethod):
+            raise StairwiseError(f"The loss of {method.name!r} has no thresholds to weigh.")
         per_target = threshold_weights[block.first : block.first + block.targets]
         flat = ops.concat([ops.cast(values, outputs) for values in per_target])
-        stacked = ops.reshape(flat, 1, (block.targets, block.num_levels - 1))
-        return self.method.losses(ops, outputs, ranks, block.num_levels, stacked)
+        stacked = ops.reshape(flat, 1, (block.targets, count - 1))
+        if high is None:
+            return method.losses(ops, outputs, ranks, count, stacked)
+        return method.range_losses(ops, outputs, ranks, high, count, stacked)
+
+
+def _per_label(
+    formula: Callable[[Ops, Rows], Array],
+    ops: Ops,
+    outputs: Array,
+    labels: Array,
+    weights: LossWeights,
+) -> Array:
+    """Apply a formula to plain ranks, or to each reading and then add up each label's readings."""
+    outputs = ops.widen(outputs)
+    if not are_readings(labels, outputs):
+        return formula(ops, Rows(outputs, labels, None, weights))
+    return sum_per_case(ops, formula(ops, row_per_reading(ops, outputs, labels, weights)), labels)

@@ -8,10 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from stairwise._ordinal.methods.base import SoftmaxMethod
+from stairwise._ordinal.methods.ranges import LOG_ZERO, costs_from_range
 from stairwise._ordinal.methods.registry import register_method
 from stairwise._ordinal.ops import Array, Ops
-
-_LOG_ZERO = -1e30
 
 
 @register_method
@@ -22,6 +21,8 @@ class DistanceWeighted(SoftmaxMethod):
     Outputs z are (..., K) and p = softmax(z). The loss of true rank y is
 
         -sum_k |k - y|^power * log(min(1, 1 - p_k + margin)).
+
+    For a range of levels, the distance is to its nearer end, and zero inside it.
 
     Reference: Polat and others, MIUA 2022.
     """
@@ -40,13 +41,24 @@ class DistanceWeighted(SoftmaxMethod):
         return np.abs(ranks[:, None] - ranks) ** float(self.power)
 
     def losses(self, ops: Ops, outputs: Array, ranks: Array, num_levels: int) -> Array:
+        costs = ops.take(ops.table(self, num_levels, outputs), ranks)
+        return -ops.sum(costs * self._log_complements(ops, outputs, num_levels))
+
+    def range_losses(
+        self, ops: Ops, outputs: Array, low: Array, high: Array, num_levels: int
+    ) -> Array:
+        costs = costs_from_range(ops, ops.table(self, num_levels, outputs), low, high)
+        return -ops.sum(costs * self._log_complements(ops, outputs, num_levels))
+
+    def _log_complements(self, ops: Ops, outputs: Array, num_levels: int) -> Array:
+        """Compute log(min(1, 1 - p_k + margin)) for each level."""
         log_p = ops.log_softmax(outputs)
         # 1 - p is inaccurate when p is near one, which only the likeliest level can be. For that
         # level, sum the other probabilities instead.
         top = ops.arange(num_levels, outputs) == ops.cast(ops.argmax(outputs), outputs)[..., None]
-        others = ops.where(top, 0 * log_p + _LOG_ZERO, log_p)
+        others = ops.where(top, 0 * log_p + LOG_ZERO, log_p)
         log_sum = ops.pick(others - ops.log_softmax(others), ops.argmax(others))[..., None]
         log_rest = ops.where(top, log_sum, ops.log1p(-ops.exp(others)))
         if self.margin:
             log_rest = ops.minimum(ops.logaddexp(log_rest, 0 * log_p + math.log(self.margin)), 0)
-        return -ops.sum(ops.take(ops.table(self, num_levels, outputs), ranks) * log_rest)
+        return log_rest

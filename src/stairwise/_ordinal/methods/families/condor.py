@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from stairwise._ordinal.methods.base import ThresholdMethod
+from stairwise._ordinal.methods.ranges import log_sum_within
 from stairwise._ordinal.methods.registry import register_method
 from stairwise._ordinal.ops import Array, Ops
 
@@ -52,6 +53,19 @@ class ConditionalLikelihood(Conditional):
         # A threshold counts only for the rows that passed the one before it.
         return ops.concat([terms[..., :1], terms[..., 1:] * above[..., :-1]])
 
+    def range_terms(
+        self, ops: Ops, outputs: Array, low: Array, high: Array, num_levels: int
+    ) -> Array:
+        # P(low<=Y<=high) is P(Y>=low) times P(Y<=high | Y>=low). The first factor has a term for
+        # each threshold below the range, and the second is the term of the threshold above it.
+        thresholds = ops.arange(num_levels - 1, low)
+        above = ops.cast(thresholds < low[..., None], outputs)
+        log_pass = ops.log_sigmoid(outputs)
+        log_passed = ops.cumsum(log_pass * (1 - above))
+        log_reached = ops.concat([0 * log_passed[..., :1], log_passed[..., :-1]])
+        log_stop = log_sum_within(ops, log_reached + ops.log_sigmoid(-outputs), low, high)
+        return -ops.where(thresholds == high[..., None], log_stop[..., None], log_pass * above)
+
 
 @register_method
 class CondorLikelihood(ConditionalLikelihood):
@@ -71,7 +85,7 @@ class Corn(ConditionalLikelihood):
     """The same likelihood as condor-nll, averaged over the thresholds that rows reach.
 
     Outputs are (..., K-1). The loss of a batch is the sum of -log P(Y=y) over its labels, divided
-    by the sum of min(y + 1, K - 1).
+    by the sum of min(y + 1, K - 1). For a range of levels, y in that divisor is its lowest rank.
 
     Reference: Shi, Cao and Raschka, Pattern Analysis and Applications, 2023.
     """

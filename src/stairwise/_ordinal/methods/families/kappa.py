@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from stairwise._ordinal.methods.base import BatchMethod, SoftmaxMethod
+from stairwise._ordinal.methods.ranges import costs_from_range
 from stairwise._ordinal.methods.registry import register_method
 from stairwise._ordinal.ops import Array, Ops
 
@@ -21,7 +22,8 @@ class WeightedKappa(SoftmaxMethod, BatchMethod):
 
     Outputs z are (..., K) and p = softmax(z). The loss of a batch is log(O / E). O is the mean of
     sum_k p_k * (|k - y| / (K - 1))^power over its rows, and E is the same mean with labels and
-    predictions paired at random.
+    predictions paired at random. For a range of levels, the distance is to its nearer end, and zero
+    inside it.
 
     Reference: de la Torre, Puig and Valls, Pattern Recognition Letters, 2018.
     """
@@ -38,9 +40,18 @@ class WeightedKappa(SoftmaxMethod, BatchMethod):
         return (np.abs(ranks[:, None] - ranks) / (num_levels - 1)) ** self.power
 
     def batch_losses(
-        self, ops: Ops, outputs: Array, ranks: Array, shares: Array, num_levels: int
+        self,
+        ops: Ops,
+        outputs: Array,
+        ranks: Array,
+        high: Array | None,
+        shares: Array,
+        num_levels: int,
     ) -> Array:
-        costs = ops.take(ops.table(self, num_levels, outputs), ranks)
+        table = ops.table(self, num_levels, outputs)
+        costs = (
+            ops.take(table, ranks) if high is None else costs_from_range(ops, table, ranks, high)
+        )
         given = ops.softmax(outputs) * shares[..., None]
         observed = ops.sum(costs * given, (-3, -1))
         by_chance = ops.sum(ops.sum(costs * shares[..., None], -3) * ops.sum(given, -3))
