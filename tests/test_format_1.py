@@ -78,8 +78,10 @@ def assert_grades_as_it_did(model, graded, sheet, events=None):
     predicted = stairwise.predict(
         model, FIXTURES / sheet, device="cpu", events=FIXTURES / events if events else None
     )
+    stored = pd.read_parquet(graded)
+    assert list(predicted)[: stored.shape[1]] == list(stored)
     pd.testing.assert_frame_equal(
-        predicted, pd.read_parquet(graded), check_dtype=False, check_column_type=False, atol=1e-4
+        predicted[list(stored)], stored, check_dtype=False, check_column_type=False, atol=1e-4
     )
 
 

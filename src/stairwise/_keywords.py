@@ -121,6 +121,12 @@ class FitKeywords(PredictKeywords, total=False):
     """Costs by true (row) and given level: '0,1;5,0'."""
     coverage: float | None
     """How often a range of levels should hold the truth. Default: 0.9."""
+    flag_from: str | int | None
+    """Flag the cases of at least this level."""
+    sensitivity: float | None
+    """With --flag-from: the sensitivity to aim at."""
+    specificity: float | None
+    """With --flag-from: the specificity to aim at."""
     device: str | None
     """cpu, cuda, cuda:1 or mps; auto takes the best one present. Default: auto."""
     workers: int | None

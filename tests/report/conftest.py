@@ -92,7 +92,7 @@ def synthetic_study(folder, *, rows=300, missing=0.0, constant=False, **options)
         for backbone in options.training.backbone
         for method in expand_methods(options.training.methods)
     }
-    evaluation = score_study(runs, StudyData(options, cohort, partitions, [], {}))
+    evaluation = score_study(runs, StudyData(options, None, cohort, partitions, [], {}))
     tested = np.concatenate([part.test for part in partitions])
     folds = len(partitions[0].folds)
     tables = evaluation.tables | {

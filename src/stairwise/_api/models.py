@@ -38,7 +38,8 @@ def load(folder: PathLike, *, backbone: nn.Module | None = None) -> Model:
     from stairwise._model.folder import load_model
     from stairwise._model.model import Model
 
-    return Model(load_model(Path(folder).expanduser(), backbone))
+    path = Path(folder).expanduser().absolute()
+    return Model(load_model(path, backbone), path)
 
 
 @documents(prediction_options())
@@ -72,7 +73,7 @@ def predict(
     if out is not None:
         out = Path(out).expanduser()
         check_destination(out, inputs=[source, options.get("events")])
-    graded = _opened(model).predict(source, decoder=decoder, device=device, **options)
+    graded = opened(model).predict(source, decoder=decoder, device=device, **options)
     if out is not None:
         write_sheet(graded, out)
     return graded
@@ -102,11 +103,11 @@ def export(model: PathLike | Model, *, out: PathLike, decoder: str | None = None
         raise StairwiseError(f"--out {out}: name a file that ends in .onnx.")
     from stairwise._model.onnx_file import write_onnx
 
-    write_onnx(_opened(model)._grader, path, decoder)
+    write_onnx(opened(model)._grader, path, decoder)
     return path
 
 
-def _opened(model: PathLike | Model) -> Model:
+def opened(model: PathLike | Model) -> Model:
     from stairwise._model.model import Model
 
     return model if isinstance(model, Model) else load(model)

@@ -6,14 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from stairwise._cohort.cohort import Cohort
 from stairwise._errors import StairwiseError
 from stairwise._files import write_text
 from stairwise._options import SelectionOptions
 from stairwise._options.base import PathLike
 from stairwise._report.card import model_card
 from stairwise._report.page import write_report
-from stairwise._study.data import read_study_data
+from stairwise._study.data import StudyData, read_study_data
 from stairwise._study.saved import CARD, Saved
 from stairwise._study.workspace import Workspace
 
@@ -35,34 +34,34 @@ def report(folder: PathLike, *, gallery: int = 0) -> Path:
     """
     study = Saved.open(folder)
     gallery = SelectionOptions.of(gallery=gallery).gallery
-    return write_documents(study, _original_cohort(study) if gallery else None, gallery=gallery)
+    return write_documents(study, _original_data(study) if gallery else None, gallery=gallery)
 
 
-def write_documents(study: Saved, cohort: Cohort | None, *, gallery: int) -> Path:
+def write_documents(study: Saved, data: StudyData | None, *, gallery: int) -> Path:
     if (study.folder / "model").is_dir():
         write_text(study.folder / "model" / CARD, model_card(study))
-    return write_report(study, gallery=_gallery(study, cohort, gallery) if cohort else ())
+    return write_report(study, gallery=_gallery(study, data, gallery) if data else ())
 
 
-def _original_cohort(study: Saved) -> Cohort:
+def _original_data(study: Saved) -> StudyData:
     key = Workspace(study.folder).stored_key()
     if study.sheet and key:
         data = read_study_data(study.sheet, study.options)
         if data.hashes.items() <= key.data.items():
-            return data.cohort
+            return data
     raise StairwiseError(
         "The gallery needs the study's data as it was, in the sheet that study.toml names. "
         "Restore it or, if it was a DataFrame, call compare again with gallery=N."
     )
 
 
-def _gallery(study: Saved, cohort: Cohort, count: int) -> list[tuple[str, bytes | None]]:
+def _gallery(study: Saved, data: StudyData, count: int) -> list[tuple[str, bytes | None]]:
     """Return a caption, and a picture if the input has one, for each of the worst disagreements."""
-    cases, group_column = [], study.options.labels.group
+    cases, cohort, group_column = [], data.cohort, study.options.labels.group
     worst = study.table("disagreements").head(count)
     for row, target, truth, predicted in worst[["row", "target", "truth", "predicted"]].to_numpy():
         position, levels = int(np.searchsorted(cohort.rows, row)), cohort.scales[target].levels
-        names = [f"Data row {row + 1}"]
+        names = [f"Row {data.sheet.lines[row]}"]
         if group_column:
             names.append(f"{group_column} {cohort.groups[position]}")
         if preview := cohort.values.preview(position):

@@ -75,7 +75,7 @@ def run_request(request: Request, *, caveats: Sequence[str] = ()) -> Study:
     with workspace.locked():
         run_study(plan)
         study = Study(request.folder)
-        write_documents(study._saved, data.cohort, gallery=request.options.selection.gallery)
+        write_documents(study._saved, data, gallery=request.options.selection.gallery)
     return study
 
 
@@ -122,7 +122,7 @@ def _fit(request: Request) -> Model:
     from stairwise._model.folder import MANIFEST, trained_with
     from stairwise._study.plan import make_plan
     from stairwise._study.resuming import refuse_changes
-    from stairwise._study.run import run_fit, save_chosen
+    from stairwise._study.run import run_fit, save_grader
 
     workspace = Workspace(request.folder.absolute())
     out, is_finished = workspace.out, (workspace.out / MANIFEST).exists()
@@ -134,9 +134,9 @@ def _fit(request: Request) -> Model:
         log.info("This model is finished already.")
     else:
         with workspace.locked():
-            best, facts = run_fit(plan)
-            write_text(out / CARD, untested_card(facts, best.validation))
-            save_chosen(plan, best, out)
+            grader, facts, validation = run_fit(plan)
+            write_text(out / CARD, untested_card(facts, validation))
+            save_grader(plan, grader, out)
     # The trainings hold outputs for each patient, which a model folder must not.
     if workspace.trainings.exists() and workspace.stored_key():
         workspace.trainings.rename(out / f"{PARTIAL}trainings")

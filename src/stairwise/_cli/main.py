@@ -16,6 +16,7 @@ from stairwise._cli.flags import flags
 from stairwise._cli.terminal import say, watching
 from stairwise._errors import StairwiseError
 from stairwise._inputs.registry import prediction_options
+from stairwise._model.grades import ERROR_COLUMN
 from stairwise._options.base import without_none
 from stairwise._options.groups import ScoreOptions
 from stairwise._options.help import options_of
@@ -86,8 +87,6 @@ def fit(out: str | None, **options: Any) -> None:
 @flags(prediction_options())
 def predict(out: str, **options: Any) -> None:
     """Grade new cases with a saved model."""
-    from stairwise._model.model import ERROR_COLUMN
-
     graded = stairwise.predict(out=out, **options)
     failed = int(graded[ERROR_COLUMN].notna().sum()) if ERROR_COLUMN in graded else 0
     say(f"Graded {len(graded) - failed:,} of {len(graded):,} rows: {out}")

@@ -40,6 +40,13 @@ class Cohort:
         """Each target's ranks."""
         return dict(zip(self.scales, self.ranks.T, strict=True))
 
+    def level_counts(self) -> dict[str, list[int]]:
+        """Count each target's cases at each level."""
+        return {
+            target: np.bincount(ranks[ranks >= 0], minlength=len(self.scales[target])).tolist()
+            for target, ranks in self.labels.items()
+        }
+
     def select(self, positions: np.ndarray) -> Cohort:
         return Cohort(
             self.rows[positions],

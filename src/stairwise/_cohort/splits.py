@@ -32,6 +32,11 @@ class Partition:
     folds: tuple[Fold, ...]
     test: np.ndarray
 
+    @property
+    def validated(self) -> np.ndarray:
+        """The validation cases of all folds, fold by fold."""
+        return np.concatenate([fold.val for fold in self.folds])
+
     def member_folds(self, repeats: int) -> list[Fold]:
         """List the fold of each of a method's trainings: `repeats` of the first, and so on."""
         return [fold for fold in self.folds for _ in range(repeats)]

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from stairwise._ordinal.decision import Decision
+from stairwise._ordinal.operating_point import OperatingPoint
 from stairwise._ordinal.scale import Scale
 
 
@@ -36,6 +37,8 @@ class ModelPredictions(Predictions):
     probabilities: np.ndarray
     """Calibrated, and shaped (models, cases, levels)."""
     costs: np.ndarray | None = None
+    flags: np.ndarray | None = None
+    """With an operating point, whether the ensemble flags each case."""
 
     @classmethod
     def decode(
@@ -56,25 +59,33 @@ class ModelPredictions(Predictions):
 
     @classmethod
     def concatenate(cls, parts: Sequence[ModelPredictions]) -> ModelPredictions:
+        flags = [part.flags for part in parts if part.flags is not None]
         return cls(
             np.concatenate([part.ranks for part in parts], axis=-1),
             np.concatenate([part.low for part in parts], axis=-1),
             np.concatenate([part.high for part in parts], axis=-1),
             np.concatenate([part.probabilities for part in parts], axis=1),
             parts[0].costs,
+            np.concatenate(flags) if flags else None,
         )
 
     def select(self, cases: np.ndarray) -> ModelPredictions:
         ranks, low, high = (each[..., cases] for each in (self.ranks, self.low, self.high))
-        return ModelPredictions(ranks, low, high, self.probabilities[:, cases], self.costs)
+        flags = None if self.flags is None else self.flags[cases]
+        return ModelPredictions(ranks, low, high, self.probabilities[:, cases], self.costs, flags)
+
+    def flagged(self, point: OperatingPoint | None) -> ModelPredictions:
+        return replace(self, flags=point.flags(self.probabilities[0])) if point else self
 
     def columns(self, target: str, scale: Scale) -> dict[str, np.ndarray]:
         """Return the columns that `predict` writes, for the ensemble and the first decoder."""
         names = np.array(scale.levels, dtype=object)
         by_level = zip(scale.levels, self.probabilities[0].T, strict=True)
-        return {
+        columns = {
             f"{target}_predicted": names[self.ranks[0, 0]],
             **{f"{target}_p_{level}": column for level, column in by_level},
             f"{target}_low": names[self.low[0, 0]],
             f"{target}_high": names[self.high[0, 0]],
+            f"{target}_expected": self.probabilities[0] @ np.arange(len(scale)),
         }
+        return columns if self.flags is None else columns | {f"{target}_flag": self.flags}

@@ -49,6 +49,10 @@ class Values(ABC):
         """
         return None
 
+    def fingerprints(self) -> list[bytes]:
+        """Hash each case's input, to recognise it in another sheet. An empty input gives b""."""
+        return []
+
     def warnings(self, targets: dict[str, np.ndarray]) -> list[str]:
         """List doubts about the values, given each target's ranks. They quote no patient's data."""
         return []
@@ -102,6 +106,7 @@ class Input(Options, ABC):
         modes: The modes that it can be trained in, the default first.
         pretrained: Whether its encoder starts from given weights. If not, it is fitted to the
             training rows of each outer fold.
+        guessable: Whether a value could be guessed from its hash. If so, a model holds no hashes.
         column_options: The options that name columns of the sheet.
         path_options: The options that say where files are. A model does not store them.
         fixed_options: The options that a model stores, and that `predict` cannot change.
@@ -114,6 +119,7 @@ class Input(Options, ABC):
     default_backbone: ClassVar[str]
     modes: ClassVar[tuple[Mode, ...]] = ("frozen",)
     pretrained: ClassVar[bool] = False
+    guessable: ClassVar[bool] = True
     column_options: ClassVar[tuple[str, ...]] = ()
     path_options: ClassVar[tuple[str, ...]] = ()
     fixed_options: ClassVar[tuple[str, ...]] = ()
@@ -183,6 +189,12 @@ class Input(Options, ABC):
     @abstractmethod
     def restore(cls, config: dict[str, Any], module: nn.Module | None) -> Encoder:
         """Rebuild an encoder from its `config`, using no network, file or stored code."""
+
+    def measure(
+        self, values: Values, encoder: Encoder, cache: Path | None
+    ) -> dict[str, np.ndarray]:
+        """Return a few named numbers per case, by which the inputs of two sites can be compared."""
+        return {}
 
     def describe(self, mode: Mode) -> str:
         """Say how the inputs were used, for the methods section of a paper."""

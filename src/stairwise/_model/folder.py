@@ -6,9 +6,9 @@ import hashlib
 import json
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 from safetensors.torch import load
 from torch import Tensor, nn
 
@@ -18,10 +18,12 @@ from stairwise._inputs.registry import input_class
 from stairwise._learners.registry import learner_class
 from stairwise._model.format1 import migrate_manifest
 from stairwise._model.grader import Grader
+from stairwise._model.history import History
 from stairwise._networks.tensors import serialise
 from stairwise._options import SheetOptions
 from stairwise._ordinal.decision import Decision
 from stairwise._ordinal.methods import Layout, method_from_json, method_to_json
+from stairwise._ordinal.operating_point import OperatingPoint
 from stairwise._ordinal.scale import Scale
 
 FORMAT = 2
@@ -37,6 +39,13 @@ class _Target(BaseModel):
     name: str
     levels: tuple[str, ...]
     decision: dict[str, Any]
+    operating_point: OperatingPoint | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.operating_point and self.operating_point.rank >= len(self.levels):
+            raise ValueError("the operating point is not on the scale")
+        return self
 
 
 class _Manifest(BaseModel):
@@ -51,6 +60,7 @@ class _Manifest(BaseModel):
     predictor: dict[str, Any]
     weights_sha256: str
     trained_with: dict[str, Any]
+    history: History
     encoder: dict[str, Any]
 
 
@@ -65,7 +75,12 @@ def save_model(grader: Grader, folder: Path, *, trained_with: dict[str, Any]) ->
         method=method_to_json(layout.method, layout.num_levels),
         decoder=grader.decoder,
         targets=[
-            _Target(name=name, levels=scale.levels, decision=grader.decisions[name].to_json())
+            _Target(
+                name=name,
+                levels=scale.levels,
+                decision=grader.decisions[name].to_json(),
+                operating_point=grader.operating_points.get(name),
+            )
             for name, scale in grader.scales.items()
         ],
         input=_Input(kind=input.kind, options=input.model_dump(mode="json", exclude=not_stored)),
@@ -74,6 +89,7 @@ def save_model(grader: Grader, folder: Path, *, trained_with: dict[str, Any]) ->
         predictor=predictor.config(),
         weights_sha256=hashlib.sha256(weights).hexdigest(),
         trained_with=trained_with,
+        history=grader.history,
         encoder=predictor.encoder.config,
     )
     with atomic(folder / WEIGHTS) as scratch:
@@ -115,7 +131,17 @@ def _build(manifest: _Manifest, tensors: dict[str, Tensor], module: nn.Module | 
         for target in manifest.targets
     }
     return Grader(
-        input, manifest.sheet, manifest.learner, predictor, scales, decisions, manifest.decoder
+        input=input,
+        sheet_options=manifest.sheet,
+        learner=manifest.learner,
+        predictor=predictor,
+        scales=scales,
+        decisions=decisions,
+        decoder=manifest.decoder,
+        operating_points={
+            target.name: point for target in manifest.targets if (point := target.operating_point)
+        },
+        history=manifest.history,
     )
 
 

@@ -16,12 +16,19 @@ PREDICTOR_KEYS = ("networks", "copies", "components", "neck")
 
 def migrate_manifest(stored: dict[str, Any]) -> dict[str, Any]:
     """Return the same model's manifest in format 2."""
-    options = stored["inputs"]
+    options, key = stored["inputs"], stored["trained_with"]
+    settings = key["settings"]
     kind = next((kind for kind, names in INPUT_OPTIONS.items() if options[names[0]]), "table")
     return stored | {
         "input": {"kind": kind, "options": {name: options[name] for name in INPUT_OPTIONS[kind]}},
         "sheet": {},
-        "learner": stored["trained_with"]["settings"]["mode"],
+        "learner": settings["mode"],
         "predictor": {name: stored[name] for name in PREDICTOR_KEYS},
         "encoder": stored["backbone"],
+        "history": {
+            "backbone": key.get("backbone", ", ".join(settings["backbone"])),
+            "group": settings["group"] or settings["id"],
+            "metric": settings["metric"],
+            "coverage": settings["coverage"],
+        },
     }

@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from stairwise._errors import unknown
-from stairwise._inputs.base import Input
+from stairwise._evaluation.predictions import ModelPredictions
+from stairwise._inputs.base import Input, Values
 from stairwise._learners.base import Predictor
+from stairwise._model.history import History
+from stairwise._networks.passes import choose_device
 from stairwise._options import SheetOptions
 from stairwise._ordinal.decision import Decision
+from stairwise._ordinal.operating_point import OperatingPoint
 from stairwise._ordinal.scale import Scale
 
 
@@ -24,6 +31,8 @@ class Grader:
         scales: Each target's scale.
         decisions: For each target, what turns raw outputs into probabilities and a level.
         decoder: The default decoder.
+        operating_points: By target, the threshold of its flag, if it has one.
+        history: What it was trained on, and how it did in its test.
     """
 
     input: Input
@@ -33,6 +42,8 @@ class Grader:
     scales: dict[str, Scale]
     decisions: dict[str, Decision]
     decoder: str
+    operating_points: dict[str, OperatingPoint]
+    history: History
 
     @property
     def levels(self) -> dict[str, list[str]]:
@@ -48,3 +59,22 @@ class Grader:
         if name not in self.decoders:
             raise unknown("decoder in this model called", name, self.decoders)
         return name
+
+    def outputs(self, values: Values, device: str) -> dict[str, np.ndarray]:
+        """Compute each target's raw outputs, shaped (members, cases, width)."""
+        layout, chosen = self.predictor.layout, choose_device(device)
+        empty = np.zeros((1, 0, layout.width))
+        outputs = self.predictor.outputs(values, chosen) if len(values) else empty
+        return dict(zip(self.scales, layout.split(outputs), strict=True))
+
+    def decode(
+        self, outputs: Mapping[str, np.ndarray], decoders: Sequence[str], *, members: bool = False
+    ) -> dict[str, ModelPredictions]:
+        """Turn some targets' raw outputs into grades, ranges and flags."""
+        predictions = {}
+        for target, own in outputs.items():
+            decoded = ModelPredictions.decode(
+                self.decisions[target], own, decoders, members=members
+            )
+            predictions[target] = decoded.flagged(self.operating_points.get(target))
+        return predictions

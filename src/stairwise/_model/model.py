@@ -3,28 +3,28 @@
 from __future__ import annotations
 
 import logging
-import os
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Unpack
 
 import numpy as np
 import pandas as pd
 
-from stairwise._errors import StairwiseError
+from stairwise._cohort.labels import read_groups
+from stairwise._errors import Problems, StairwiseError
 from stairwise._evaluation.predictions import ModelPredictions
-from stairwise._inputs.base import Input, Reading, Values
-from stairwise._inputs.registry import INPUTS, prediction_options
+from stairwise._inputs.base import Values
+from stairwise._inputs.registry import prediction_options
 from stairwise._keywords import PredictKeywords
 from stairwise._model.grader import Grader
-from stairwise._networks.passes import choose_device
-from stairwise._options import SheetOptions
-from stairwise._options.base import PathLike, refuse_unknown, warn_unused, without_none
+from stairwise._model.grades import ERROR_COLUMN, grade_columns, join_grades
+from stairwise._model.new_cases import open_new_cases, own_group_column
+from stairwise._model.overlap import HELD_OUT, find_overlap
+from stairwise._options.base import PathLike, without_none
 from stairwise._options.help import documents
-from stairwise._sheets.sheet import read_sheet
+from stairwise._sheets.sheet import Sheet
 
 log = logging.getLogger("stairwise")
-
-ERROR_COLUMN = "stairwise_error"
 
 
 class Model:
@@ -36,8 +36,8 @@ class Model:
         {'grade': ['0', '1', '2']}
     """
 
-    def __init__(self, grader: Grader) -> None:
-        self._grader = grader
+    def __init__(self, grader: Grader, folder: Path | None = None) -> None:
+        self._grader, self._folder = grader, folder
 
     @property
     def levels(self) -> dict[str, list[str]]:
@@ -80,8 +80,10 @@ class Model:
             **options: Where the inputs are and how to read them, if not as in training.
 
         Returns:
-            The input's columns and, for each target T, `T_predicted`, `T_p_<level>`, `T_low` and
-            `T_high`. Levels are given by name, as text. If some rows cannot be read, the others
+            The input's columns and, for each target T, `T_predicted`, `T_p_<level>`, `T_low`,
+            `T_high`, the mean rank `T_expected` and, with an operating point, `T_flag`. Levels are
+            given by name, as text.
+            If some rows cannot be read, the others
             are still graded, and a column `stairwise_error` gives the reasons.
 
         Example:
@@ -89,29 +91,27 @@ class Model:
             >>> model.predict(pd.DataFrame({"dose": [0.2, 2.8]}))["grade_predicted"].tolist()
             ['0', '2']
         """
-        grader, given = self._grader, without_none(options)
+        grader = self._grader
         decoder = grader.choose_decoder(decoder)
-        input, sheet_options = _new_input(grader.input, source, given), SheetOptions.pick(given)
-        sheet = read_sheet(
-            source, list(input.columns()), sheet_options, remembered=grader.sheet_options
-        )
+        input, reading = open_new_cases(grader, source, without_none(options))
+        sheet = reading.sheet
         for note in sheet.notes:
             log.warning("%s", note)
         frame = source if isinstance(source, pd.DataFrame) else sheet.typed
-        new_columns = [*self._grade(None, decoder, device), ERROR_COLUMN]
-        for name in frame.columns.intersection(new_columns):
+        for name in frame.columns.intersection(_reserved_columns(grader)):
             raise StairwiseError(
                 f"{sheet.name} has a column {name!r} already. Rename or remove it."
             )
 
-        # With no cache, grading leaves no patient's pixels behind.
-        reading = Reading(sheet, sheet_options)
         values = input.read_new(reading, grader.predictor.encoder)
         errors = reading.problems.drop_rows()
         reading.problems.raise_any()
         good = np.setdiff1d(np.arange(len(frame)), list(errors))
-        columns = self._grade(values.select(good), decoder, device)
-        graded = pd.DataFrame(columns, index=good).reindex(range(len(frame)))
+        values = values.select(good)
+        self._warn_of_training_cases(sheet, values, good)
+        predictions = grader.decode(grader.outputs(values, device), [decoder])
+        _note_unlikely_grades(predictions, decoder)
+        graded = grade_columns(predictions, grader.scales).set_axis(good).reindex(range(len(frame)))
         if errors:
             graded[ERROR_COLUMN] = pd.Series(errors)
             log.warning(
@@ -121,35 +121,34 @@ class Model:
                 ERROR_COLUMN,
                 next(iter(errors.values())),
             )
-        return pd.concat([frame, graded.set_axis(frame.index)], axis=1)
+        return join_grades(frame, graded)
 
-    def _grade(self, values: Values | None, decoder: str, device: str) -> dict[str, np.ndarray]:
-        """Return the new columns. Without values they are empty, which still gives their names."""
-        grader, layout = self._grader, self._grader.predictor.layout
-        chosen = choose_device(device)
-        outputs = np.zeros((1, 0, layout.width))
-        if values:
-            outputs = grader.predictor.outputs(values, chosen)
-        columns: dict[str, np.ndarray] = {}
-        for (target, scale), own in zip(grader.scales.items(), layout.split(outputs), strict=True):
-            predictions = ModelPredictions.decode(
-                grader.decisions[target], own, [decoder], members=False
+    def _warn_of_training_cases(self, sheet: Sheet, values: Values, rows: np.ndarray) -> None:
+        group = own_group_column(self._grader, sheet)
+        ids = read_groups(sheet, group, Problems())[rows] if group else None
+        overlap = find_overlap(self._grader, self._folder, values, ids)
+        if len(overlap.cases):
+            log.warning(
+                "%s Do not score them. %s", overlap.describe(self._grader.input.noun), HELD_OUT
             )
-            columns |= predictions.columns(target, scale)
-        return columns
 
 
-def _new_input(trained: Input, source: PathLike | pd.DataFrame, given: dict[str, Any]) -> Input:
-    """Return the model's input, with the columns and paths that the caller names."""
-    for cls in INPUTS.values():
-        for name in given.keys() & cls.fixed_options:
-            raise StairwiseError(f"The option {name!r} is fixed when a model is trained.")
-        if cls.selector in given and cls.kind != trained.kind:
-            raise StairwiseError(f"This model grades {trained.kind} input, not {cls.kind}.")
-    refuse_unknown(given, {each.name: each for each in prediction_options()})
-    if isinstance(source, str | os.PathLike):
-        implied = trained.implied_options(Path(source).expanduser())
-        given = given | {name: implied[name] for name in implied.keys() & trained.column_options}
-    own = type(trained).model_fields.keys()
-    warn_unused(given.keys() - own - SheetOptions.model_fields.keys(), f"to {trained.kind} input")
-    return trained.replace(**{name: given[name] for name in given.keys() & own})
+def _reserved_columns(grader: Grader) -> list[str]:
+    """List the columns that a sheet must not have, since a reader could take them for grades."""
+    names = [ERROR_COLUMN]
+    for target, levels in grader.levels.items():
+        endings = ["predicted", "low", "high", *(f"p_{level}" for level in levels)]
+        names += [f"{target}_{ending}" for ending in endings]
+    return names
+
+
+def _note_unlikely_grades(predictions: Mapping[str, ModelPredictions], decoder: str) -> None:
+    differs = [own.ranks[0, 0] != own.probabilities[0].argmax(1) for own in predictions.values()]
+    if count := np.count_nonzero(differs):
+        log.info(
+            "%d of %d grades are not the likeliest level, because the decoder %s aims at another "
+            "metric than accuracy. --decoder mode gives the likeliest level.",
+            count,
+            np.size(differs),
+            decoder,
+        )

@@ -32,6 +32,8 @@ def write_onnx(grader: Grader, path: Path, decoder: str | None) -> None:
         )
     with torch.no_grad():
         module(*example.values())  # A decoder that cannot be exported raises a clear error here.
+    names = [f"{target}_{output}" for target in grader.scales for output in ("p", "rank")]
+    names += [f"{target}_flag" for target in grader.operating_points]
     rows = torch.export.Dim("rows")
     try:
         # The exporter's remarks are about its own internals.
@@ -40,7 +42,7 @@ def write_onnx(grader: Grader, path: Path, decoder: str | None) -> None:
                 module,
                 tuple(example.values()),
                 input_names=list(example),
-                output_names=[f"{t}_{what}" for t in grader.scales for what in ("p", "rank")],
+                output_names=names,
                 dynamic_shapes=(tuple({0: rows} for _ in example),),
                 dynamo=True,
                 verbose=False,
@@ -89,7 +91,8 @@ def _verify(path: Path, grader: Grader, decoder: str) -> None:
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
     for rows in (1, 8):
         inputs = _example_batch(grader, rows)
-        results = session.run(None, {name: value.numpy() for name, value in inputs.items()})
+        names = [output.name for output in session.get_outputs()[: 2 * len(grader.scales)]]
+        results = session.run(names, {name: value.numpy() for name, value in inputs.items()})
         with torch.no_grad():
             outputs = grader.predictor.module()(*inputs.values()).numpy()
         pieces = grader.predictor.layout.split(outputs)

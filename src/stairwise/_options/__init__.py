@@ -8,6 +8,7 @@ from stairwise._options.base import Options, flag
 from stairwise._options.groups import (
     LabelOptions,
     Mode,
+    OperatingPointOptions,
     ReviewOptions,
     RuntimeOptions,
     SelectionOptions,
@@ -19,6 +20,7 @@ from stairwise._options.groups import (
 __all__ = [
     "LabelOptions",
     "Mode",
+    "OperatingPointOptions",
     "Options",
     "ReviewOptions",
     "RuntimeOptions",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import model_validator
+from pydantic import BeforeValidator, model_validator
 
 from stairwise._options.base import (
     Accepts,
@@ -24,6 +24,7 @@ Metric = Literal[
     "kappa", "kappa-linear", "kappa-quadratic", "accuracy", "mae", "macro-mae", "bce", "emd", "cost"
 ]
 Methods = Annotated[Names, Accepts("str | Sequence[str | Method]")]
+Level = Annotated[str, BeforeValidator(str), Accepts("str | int")]
 Backbones = Annotated[Names, Accepts("BackboneLike | Sequence[BackboneLike]")]
 
 
@@ -135,6 +136,23 @@ class ReviewOptions(Options):
     def columns(self) -> dict[str, str]:
         """Map each column to the option that names it."""
         return dict.fromkeys(self.by, "by") | dict.fromkeys(self.reader, "reader")
+
+
+class OperatingPointOptions(Options):
+    """A yes-or-no flag for "at least this level". Its threshold is chosen on held-out cases."""
+
+    title = "Operating point"
+
+    flag_from: Level | None = option(None, "Flag the cases of at least this level.")
+    sensitivity: Share | None = option(None, "With --flag-from: the sensitivity to aim at.")
+    specificity: Share | None = option(None, "With --flag-from: the specificity to aim at.")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        aims = [aim for aim in (self.sensitivity, self.specificity) if aim]
+        if len(aims) != (self.flag_from is not None):
+            raise ValueError("Give --flag-from with one of --sensitivity and --specificity.")
+        return self
 
 
 class RuntimeOptions(Options):

@@ -19,6 +19,7 @@ from stairwise._cohort.cohort import Cohort
 from stairwise._cohort.labels import read_split
 from stairwise._cohort.reading import open_label_sheet, read_cohort, rows_to_skip
 from stairwise._cohort.splits import Partition, make_partitions, split_by_time
+from stairwise._evaluation.operating_points import flagged_ranks
 from stairwise._inputs.base import Reading
 from stairwise._options import SplitOptions
 from stairwise._ordinal.metrics.weights import cost_matrices
@@ -41,6 +42,7 @@ class StudyData:
     """
 
     options: StudyOptions
+    sheet: Sheet
     cohort: Cohort
     partitions: tuple[Partition, ...]
     warnings: list[str]
@@ -116,9 +118,9 @@ def read_study_data(
     )
     checks.find_unlearnable(cohort.scales, cohort.ranks, partitions, problems)
     problems.raise_any()
-    cost_matrices(
-        options.selection.costs, cohort.scales
-    )  # Wrong costs are refused before training.
+    # Costs and a level to flag from that do not fit the scales are refused before any training.
+    cost_matrices(options.selection.costs, cohort.scales)
+    flagged_ranks(options.operating_point, cohort.scales)
     if sides is not None and not has_test and (unused := int((sides == "test").sum())):
         warnings.append(f"Rows that --split marks as test, and that stay unused: {unused:,}.")
     warnings += checks.group_warnings(cohort.groups, named=is_grouped)
@@ -127,7 +129,9 @@ def read_study_data(
     levels = {target: scale.levels for target, scale in cohort.scales.items()}
     options = replace(options, labels=options.labels.replace(levels=levels))
     skipped = dict(sorted(skipped.items()))
-    return StudyData(options, cohort, partitions, warnings, skipped, annotations, tuple(exclusions))
+    return StudyData(
+        options, sheet, cohort, partitions, warnings, skipped, annotations, tuple(exclusions)
+    )
 
 
 def _open(source: Path | pd.DataFrame, options: StudyOptions) -> tuple[Sheet, StudyOptions]:

@@ -11,6 +11,7 @@ from stairwise._inputs.registry import INPUTS
 from stairwise._options import (
     LabelOptions,
     Mode,
+    OperatingPointOptions,
     Options,
     ReviewOptions,
     RuntimeOptions,
@@ -36,6 +37,7 @@ class StudyOptions:
     split: SplitOptions
     training: TrainingOptions
     selection: SelectionOptions
+    operating_point: OperatingPointOptions
     review: ReviewOptions
     runtime: RuntimeOptions
 
@@ -48,6 +50,7 @@ class StudyOptions:
             SplitOptions.pick(flat),
             TrainingOptions.pick(flat),
             SelectionOptions.pick(flat),
+            OperatingPointOptions.pick(flat),
             ReviewOptions.pick(flat),
             RuntimeOptions.pick(flat),
         )
@@ -67,5 +70,7 @@ class StudyOptions:
 
 def study_options(without: Collection[str] = ()) -> list[OptionHelp]:
     """List the options of `compare`, in the order of its help."""
-    later = (SheetOptions, SplitOptions, TrainingOptions, SelectionOptions, ReviewOptions)
-    return options_of([LabelOptions, *INPUTS.values(), *later, RuntimeOptions], without)
+    later = (SheetOptions, SplitOptions, TrainingOptions, SelectionOptions, OperatingPointOptions)
+    return options_of(
+        [LabelOptions, *INPUTS.values(), *later, ReviewOptions, RuntimeOptions], without
+    )

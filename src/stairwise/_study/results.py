@@ -17,8 +17,10 @@ from stairwise._ordinal.methods import Layout
 from stairwise._ordinal.metrics import LOWER_IS_BETTER
 from stairwise._ordinal.metrics.grades import MEAN
 from stairwise._ordinal.metrics.resampling import Resamples, simultaneous_interval
+from stairwise._ordinal.operating_point import OperatingPoint
 from stairwise._progress import task
 from stairwise._study.data import StudyData
+from stairwise._study.held_out import operating_points
 from stairwise._study.outputs import Runs
 from stairwise._study.selection import (
     KEY,
@@ -35,7 +37,11 @@ Choices = Mapping[Partition, Sequence[Candidate]]
 
 @dataclass(frozen=True)
 class StudyResults:
+    """`tested` holds the recommended model's predictions of the test cases."""
+
     recommended: Candidate
+    operating_points: dict[str, OperatingPoint]
+    tested: dict[str, ModelPredictions]
     warnings: list[str]
     tables: dict[str, pd.DataFrame]
 
@@ -66,7 +72,8 @@ def score_study(runs: Runs, data: StudyData) -> StudyResults:
                 draws[name] = assessment.draws[MEAN][options.metric][0].copy()
             advance(1)
 
-    order, best = list(validation), _predict(runs, data, winners)
+    order, best = list(validation), _predict(runs, data, winners, flags=True)
+    points = operating_points(runs, data, data.partitions[-1], final[0])
     annotations = data.annotations.select(data.test)
     tables = {
         "results": results_table(stack_tables(scores, order)),
@@ -74,11 +81,11 @@ def score_study(runs: Runs, data: StudyData) -> StudyResults:
         "differences": _differences_table(draws, order),
         "confusions": stack_tables(confusions, order),
         **detail_tables(
-            best, cohort, annotations, resamples, metric=options.metric, operating_points={}
+            best, cohort, annotations, resamples, metric=options.metric, operating_points=points
         ),
     }
     warnings = [*selection_warnings(data), *cautions(best, cohort, options.coverage)]
-    return StudyResults(final[0], warnings, tables)
+    return StudyResults(final[0], points, best, warnings, tables)
 
 
 def stack_tables(
@@ -110,15 +117,19 @@ def _each_run(runs: Runs, ranked: Choices) -> Iterator[tuple[list[Combination], 
         yield [each.combination for each in next(iter(choices.values()))], choices
 
 
-def _predict(runs: Runs, data: StudyData, choices: Choices) -> dict[str, ModelPredictions]:
+def _predict(
+    runs: Runs, data: StudyData, choices: Choices, *, flags: bool = False
+) -> dict[str, ModelPredictions]:
     """Grade each partition's test cases with its own candidates, and pool the partitions."""
     parts: dict[str, list[ModelPredictions]] = {target: [] for target in data.cohort.scales}
     for partition, candidates in choices.items():
         first, decoders = candidates[0], [each.decoder for each in candidates]
         outputs = runs[first.backbone, first.method][partition.outer].test
         by_target = Layout(first.method, data.cohort.num_levels).split(outputs)
+        points = operating_points(runs, data, partition, first) if flags else {}
         for (target, decision), own in zip(first.decisions.items(), by_target, strict=True):
-            parts[target].append(ModelPredictions.decode(decision, own, decoders, members=True))
+            predictions = ModelPredictions.decode(decision, own, decoders, members=True)
+            parts[target].append(predictions.flagged(points.get(target)))
     return {target: ModelPredictions.concatenate(each) for target, each in parts.items()}
 
 

@@ -12,13 +12,19 @@ from pydantic_core import to_jsonable_python
 
 from stairwise._errors import StairwiseError
 from stairwise._networks.tensors import digest
-from stairwise._options import LabelOptions, SplitOptions, TrainingOptions, flag
+from stairwise._options import (
+    LabelOptions,
+    OperatingPointOptions,
+    SplitOptions,
+    TrainingOptions,
+    flag,
+)
 from stairwise._ordinal.methods import get_method, method_to_json
 from stairwise._study.plan import Plan
 from stairwise._study.workspace import TrainingKey
 
 # `fit` deletes its trainings, so its model cannot be chosen again by other values of these.
-FIXED_BY_FIT = ("metric", "costs", "coverage")
+FIXED_BY_FIT = ("metric", "costs", "coverage", *OperatingPointOptions.model_fields)
 
 
 def training_key(plan: Plan) -> TrainingKey:

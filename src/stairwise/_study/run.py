@@ -14,8 +14,13 @@ import pandas as pd
 from stairwise._cohort.counts import level_counts, split_table
 from stairwise._files import write_text
 from stairwise._model.folder import save_model
+from stairwise._model.grader import Grader
+from stairwise._model.grades import GRADES, with_sheet_rows
+from stairwise._model.overlap import KNOWN_CASES
 from stairwise._options.base import warn_unused
-from stairwise._sheets.writing import write_sheet
+from stairwise._sheets.writing import write_output, write_sheet
+from stairwise._study.held_out import held_out_grades, operating_points
+from stairwise._study.history import known_cases, model_history
 from stairwise._study.options import StudyOptions
 from stairwise._study.outputs import write_outputs
 from stairwise._study.plan import Plan
@@ -38,7 +43,7 @@ def run_study(plan: Plan) -> None:
     write_sheet(split_table(data.cohort, data.partitions), out / "splits.csv")
     if data.skipped:
         skipped = pd.DataFrame(data.skipped.items(), columns=["row", "reason"])
-        write_sheet(skipped, out / "skipped.csv")
+        write_sheet(with_sheet_rows(skipped, data.sheet), out / "skipped.csv")
     trainings = train(plan)
 
     results = score_study(trainings.runs, data)
@@ -47,15 +52,21 @@ def run_study(plan: Plan) -> None:
     write_outputs(out / "predictions.parquet", trainings.runs, data)
     tables = {"curves": trainings.curves, "levels": level_counts(data.cohort, data.partitions)}
     tables = results.tables | tables
+    tables["disagreements"] = with_sheet_rows(tables["disagreements"], data.sheet)
     for name, table in tables.items():
         write_sheet(table, table_path(out, name))
-    save_chosen(plan, results.recommended, out / "model")
-    summary = _summarise(plan, trainings, results.recommended, results.warnings, tables)
+    chosen = results.recommended
+    write_output(held_out_grades(trainings.runs, data, chosen, results.tested), out / GRADES)
+    if plan.options.input.guessable and (known := known_cases(plan)):
+        write_text(out / KNOWN_CASES, known.model_dump_json())
+    history = model_history(plan, chosen.backbone, tables["results"])
+    save_grader(plan, assemble(plan, chosen, results.operating_points, history), out / "model")
+    summary = _summarise(plan, trainings, chosen, results.warnings, tables)
     write_text(out / SUMMARY, summary.model_dump_json(indent=1) + "\n")
 
 
-def run_fit(plan: Plan) -> tuple[Candidate, Saved]:
-    """Train one method. Return its best candidate, and the facts for its model card."""
+def run_fit(plan: Plan) -> tuple[Grader, Saved, float]:
+    """Train one method. Return the model, the facts for its card, and its validation score."""
     plan = resume(plan)
     _warn_of_unused(plan)
     data, trainings = plan.data, train(plan)
@@ -64,12 +75,14 @@ def run_fit(plan: Plan) -> tuple[Candidate, Saved]:
     options = StudyOptions.of(type(plan.options.input), plan.resolved)
     tables = {"levels": level_counts(data.cohort, data.partitions)}
     summary = _summarise(plan, trainings, best, [], tables)
-    return best, Saved(plan.workspace.out, options, summary, tables)
+    points = operating_points(trainings.runs, data, data.partitions[0], best)
+    grader = assemble(plan, best, points, model_history(plan, best.backbone, None))
+    return grader, Saved(plan.workspace.out, options, summary, tables), best.validation
 
 
-def save_chosen(plan: Plan, chosen: Candidate, folder: Path) -> None:
-    trained_with = training_key(plan).model_dump() | {"backbone": chosen.backbone}
-    save_model(assemble(plan, chosen), folder, trained_with=trained_with)
+def save_grader(plan: Plan, grader: Grader, folder: Path) -> None:
+    trained_with = training_key(plan).model_dump() | {"backbone": grader.history.backbone}
+    save_model(grader, folder, trained_with=trained_with)
 
 
 def _warn_of_unused(plan: Plan) -> None:

@@ -13,6 +13,8 @@ from stairwise._errors import TrainingError
 from stairwise._learners.base import Job
 from stairwise._learners.files import Epoch, Trained, load_weights
 from stairwise._model.grader import Grader
+from stairwise._model.history import History
+from stairwise._ordinal.operating_point import OperatingPoint
 from stairwise._study.cluster import run_jobs
 from stairwise._study.estimate import describe_work
 from stairwise._study.outputs import Outputs, Runs
@@ -50,7 +52,9 @@ def train(plan: Plan) -> Trainings:
     return Trainings(runs, curves, failures, notes)
 
 
-def assemble(plan: Plan, chosen: Candidate) -> Grader:
+def assemble(
+    plan: Plan, chosen: Candidate, points: dict[str, OperatingPoint], history: History
+) -> Grader:
     """Build the model from the last partition's trainings. Under --test all, that is the refit."""
     name, method, partition = chosen.backbone, chosen.method, plan.data.partitions[-1]
     job = plan.job(name, partition, (method,))
@@ -63,6 +67,8 @@ def assemble(plan: Plan, chosen: Candidate) -> Grader:
         scales=plan.data.cohort.scales,
         decisions=chosen.decisions,
         decoder=chosen.decoder,
+        operating_points=points,
+        history=history,
     )
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import model_validator
 
 from stairwise._inputs.base import Backbone, Input, Reading, Values
+from stairwise._inputs.image.pictures import WHITE
 from stairwise._inputs.image.values import ImageValues, read_images
 from stairwise._options import Mode
 from stairwise._options.base import Location, option
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from stairwise._inputs.encoder import Encoder
     from stairwise._inputs.image.trunks import Trunk
 
+MEASURED_IMAGES = 1000
 AUGMENTATIONS = ("rotation", "aspect", "crop", "brightness", "noise", "flip")
 
 
@@ -33,6 +35,7 @@ class ImageInput(Input):
     default_backbone = "resnet50"
     modes = ("frozen", "finetune")
     pretrained = True
+    guessable = False
     column_options = ("image",)
     path_options = ("root",)
     encoder_options = ("size", "channels", *AUGMENTATIONS)
@@ -127,6 +130,19 @@ class ImageInput(Input):
         from stairwise._inputs.image.encoder import ImageEncoder
 
         return ImageEncoder.restore(config, module)
+
+    def measure(
+        self, values: Values, encoder: Encoder, cache: Path | None
+    ) -> dict[str, np.ndarray]:
+        sample = np.unique(np.linspace(0, len(values) - 1, MEASURED_IMAGES).astype(int))
+        images = cast(ImageValues, values).select(sample)
+        pixels = images.pixels(encoder.config["side"], cache)
+        lines = []
+        for position in range(len(images)):
+            grey = pixels.take(np.array([position]), 1)[0, 0] / np.float32(WHITE)
+            lines.append((grey.mean(), grey.std(), np.abs(np.diff(grey)).mean()))
+        names = ("Brightness, from 0 to 1", "Contrast, as the SD of pixels", "Fine detail")
+        return dict(zip(names, np.transpose(lines), strict=True))
 
     def describe(self, mode: Mode) -> str:
         side = self.cached_side(mode)

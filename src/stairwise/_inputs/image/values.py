@@ -91,6 +91,9 @@ class ImageValues(Values):
     def digest(self) -> str:
         return hashlib.sha256(",".join(self.keys).encode()).hexdigest()
 
+    def fingerprints(self) -> list[bytes]:
+        return [bytes(likeness) for likeness in self.facts["likeness"]]
+
     def warnings(self, targets: dict[str, np.ndarray]) -> list[str]:
         warnings = []
         if repeats := len(self) - len(np.unique(self.identities())):

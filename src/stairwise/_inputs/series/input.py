@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Self, cast
 
 import numpy as np
@@ -119,6 +120,19 @@ class SeriesInput(InputWithFeatures):
         from stairwise._inputs.series.encoder import SeriesEncoder
 
         return SeriesEncoder(config)
+
+    def measure(
+        self, values: Values, encoder: Encoder, cache: Path | None
+    ) -> dict[str, np.ndarray]:
+        series = cast(SeriesValues, values)
+        events, known = series.events, {each["name"] for each in encoder.config["variables"]}
+        by_variable = {
+            name: events.records["value"][events.records["variable"] == code]
+            for code, name in enumerate(events.variables)
+            if name in known
+        }
+        static = series.static.measure(encoder.config["static"])
+        return {"Events per record": events.counts, **by_variable, **static}
 
     def describe(self, mode: Mode) -> str:
         return f"Events after time {self.horizon:g} were left out." if self.horizon else ""

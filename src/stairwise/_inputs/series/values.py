@@ -62,6 +62,14 @@ class SeriesValues(Values):
         digest.update(self.events.records.tobytes())
         return digest.hexdigest()
 
+    def fingerprints(self) -> list[bytes]:
+        # The variables' codes are left out, since they depend on the file's other variables.
+        records = self.events.records
+        by_case = np.split(
+            np.c_[records["time"], records["value"]], np.cumsum(self.events.counts)[:-1]
+        )
+        return [hashlib.sha256(case.tobytes()).digest() if len(case) else b"" for case in by_case]
+
     def warnings(self, targets: dict[str, np.ndarray]) -> list[str]:
         return [*self.events.notes, *self.static.warnings(targets)]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
@@ -99,6 +100,11 @@ class TableInput(InputWithFeatures):
             patience=10,
         )
         return Backbone(encoder, about, recipe, NECKS[name])
+
+    def measure(
+        self, values: Values, encoder: Encoder, cache: Path | None
+    ) -> dict[str, np.ndarray]:
+        return cast(TableValues, values).measure(encoder.config)
 
     @classmethod
     def restore(cls, config: dict[str, Any], module: nn.Module | None) -> Encoder:

@@ -92,6 +92,26 @@ class TableValues(Values):
             digest.update(bytes(cells))
         return digest.hexdigest()
 
+    def fingerprints(self) -> list[bytes]:
+        cells = [
+            column.numbers.tolist() if column.numeric else list(column.names)
+            for _, column in sorted(self.columns.items())
+        ]
+        return [hashlib.sha256(repr(row).encode()).digest() for row in zip(*cells, strict=True)]
+
+    def measure(self, description: dict[str, Any]) -> dict[str, np.ndarray]:
+        """Give the numbers, and flags for missing numbers and for the categories described."""
+        measurements = {}
+        for name in (column["name"] for column in description["numbers"]):
+            numbers = self.columns[name].numbers
+            measurements[name] = numbers.clip(-LARGEST, LARGEST)
+            measurements[f"{name}: share missing"] = np.isnan(numbers)
+        for column in description["categories"]:
+            for value in column["values"]:
+                is_value = np.asarray(self.columns[column["name"]].names == value)
+                measurements[f"{column['name']}: share {value or 'missing'}"] = is_value
+        return measurements
+
     def common_categories(self, name: str) -> list[str]:
         """The categories that enough groups share, sorted."""
         names = np.asarray(self.columns[name].names, dtype=object)

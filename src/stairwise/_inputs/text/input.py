@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -29,6 +30,7 @@ class TextInput(Input):
     default_backbone = "sentence-transformers/all-MiniLM-L6-v2"
     modes = ("frozen", "finetune")
     pretrained = True
+    guessable = False
     column_options = ("text",)
 
     text: str = option(None, "The column of texts.")
@@ -57,6 +59,12 @@ class TextInput(Input):
         from stairwise._inputs.text.encoder import TextEncoder
 
         return TextEncoder.restore(config)
+
+    def measure(
+        self, values: Values, encoder: Encoder, cache: Path | None
+    ) -> dict[str, np.ndarray]:
+        texts = cast(TextValues, values).texts
+        return {"Words per text": np.array([len(text.split()) for text in texts])}
 
     def describe(self, mode: Mode) -> str:
         if mode == "frozen":

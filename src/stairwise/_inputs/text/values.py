@@ -33,6 +33,9 @@ class TextValues(Values):
     def digest(self) -> str:
         return hashlib.sha256("".join(self.keys).encode()).hexdigest()
 
+    def fingerprints(self) -> list[bytes]:
+        return [hashlib.sha256(text.encode()).digest() if text else b"" for text in self.texts]
+
     def warnings(self, targets: dict[str, np.ndarray]) -> list[str]:
         counts = Counter(self.texts)
         empty = counts.pop("", 0)

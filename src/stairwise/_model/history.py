@@ -1,0 +1,63 @@
+"""What a model records of its training and its test, to set beside the figures of a new site."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+from stairwise._model.known_cases import KnownCases
+from stairwise._options.groups import Metric
+
+
+class Spread(NamedTuple):
+    mean: float
+    sd: float
+
+
+class OwnScore(NamedTuple):
+    """One figure of the model's own test. An end of the interval is None if it is undefined."""
+
+    target: str
+    metric: str
+    value: float
+    low: float | None
+    high: float | None
+
+
+class History(BaseModel):
+    """It holds no patient's data. A model of format 1 has only the fields without a default.
+
+    Attributes:
+        backbone: The backbone's name.
+        group: The column that held the patient.
+        metric: What the decoder was chosen by.
+        coverage: What the ranges of levels aim at.
+        level_counts: By target, the training cases at each level.
+        measurements: A few descriptive numbers of the training inputs, such as their brightness.
+        scores: The figures of its own test, if it had one.
+        known_cases: Its training cases, if their hashes reveal nothing of a patient.
+    """
+
+    model_config = ConfigDict(frozen=True)
+
+    backbone: str
+    group: str | None
+    metric: Metric
+    coverage: float
+    level_counts: dict[str, list[int]] = {}
+    measurements: dict[str, Spread] = {}
+    scores: list[OwnScore] = []
+    known_cases: KnownCases | None = None
+
+
+def summarise(measurements: Mapping[str, np.ndarray]) -> dict[str, Spread]:
+    """Give each measurement's mean and SD, rounded so that they quote no one case."""
+    summaries = {}
+    for name, values in measurements.items():
+        known = np.asarray(values, dtype=float)[np.isfinite(values)]
+        if len(known):
+            summaries[name] = Spread(float(f"{known.mean():.3g}"), float(f"{known.std():.3g}"))
+    return summaries

@@ -1,0 +1,60 @@
+"""Open a sheet of new cases in the way that a trained model needs."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from stairwise._errors import StairwiseError
+from stairwise._inputs.base import Input, Reading
+from stairwise._inputs.registry import INPUTS, prediction_options
+from stairwise._model.grader import Grader
+from stairwise._options import SheetOptions
+from stairwise._options.base import PathLike, refuse_unknown, warn_unused
+from stairwise._sheets.sheet import Sheet, column_key, read_sheet
+
+
+def open_new_cases(
+    grader: Grader,
+    source: PathLike | pd.DataFrame,
+    options: Mapping[str, Any],
+    other_columns: Sequence[str] = (),
+) -> tuple[Input, Reading]:
+    """Return the model's input with the caller's columns and paths, and the opened sheet.
+
+    The reading has no cache, so that grading leaves no patient's pixels behind.
+    """
+    input, sheet_options = _new_input(grader.input, source, options), SheetOptions.pick(options)
+    columns = [*input.columns(), *other_columns]
+    sheet = read_sheet(source, columns, sheet_options, remembered=grader.sheet_options)
+    return input, Reading(sheet, sheet_options)
+
+
+def own_group_column(grader: Grader, sheet: Sheet) -> str | None:
+    """Return the column that held the patient in training, if this sheet has it too."""
+    group = grader.history.group
+    return group if group and has_column(sheet, group) else None
+
+
+def has_column(sheet: Sheet, name: str) -> bool:
+    return list(map(column_key, sheet.frame.columns)).count(column_key(name)) == 1
+
+
+def _new_input(trained: Input, source: PathLike | pd.DataFrame, given: Mapping[str, Any]) -> Input:
+    for cls in INPUTS.values():
+        for name in given.keys() & cls.fixed_options:
+            raise StairwiseError(f"The option {name!r} is fixed when a model is trained.")
+        if cls.selector in given and cls.kind != trained.kind:
+            raise StairwiseError(f"This model grades {trained.kind} input, not {cls.kind}.")
+    refuse_unknown(given, {each.name: each for each in prediction_options()})
+    own = type(trained).model_fields.keys()
+    warn_unused(given.keys() - own - SheetOptions.model_fields.keys(), f"to {trained.kind} input")
+    changes = {name: given[name] for name in given.keys() & own}
+    if isinstance(source, str | os.PathLike):
+        implied = trained.implied_options(Path(source).expanduser())
+        changes |= {name: implied[name] for name in implied.keys() & trained.column_options}
+    return trained.replace(**changes)

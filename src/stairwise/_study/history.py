@@ -1,0 +1,52 @@
+"""Record in a study's model what it was trained on, and how it did in its test."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+
+from stairwise._model.history import History, OwnScore, summarise
+from stairwise._model.known_cases import KnownCases
+from stairwise._study.plan import Plan
+
+
+def model_history(plan: Plan, backbone: str, results: pd.DataFrame | None) -> History:
+    """`results` is the study's table of test scores, which a model from `fit` lacks."""
+    options, cohort = plan.options, plan.data.cohort.select(_training_cases(plan))
+    encoder = plan.final_backbone(backbone).encoder
+    return History(
+        backbone=backbone,
+        group=options.labels.group,
+        metric=options.selection.metric,
+        coverage=options.selection.coverage,
+        level_counts=cohort.level_counts(),
+        measurements=summarise(
+            options.input.measure(cohort.values, encoder, options.runtime.cache)
+        ),
+        scores=[] if results is None else own_scores(results),
+        known_cases=None if options.input.guessable else known_cases(plan),
+    )
+
+
+def known_cases(plan: Plan) -> KnownCases | None:
+    values = plan.data.cohort.values
+    if not (fingerprints := values.fingerprints()):
+        return None
+    trained = _training_cases(plan)
+    others = np.setdiff1d(np.arange(len(values)), trained)
+    return KnownCases.of(
+        [fingerprints[case] for case in trained],
+        [fingerprints[case] for case in others],
+        identifying=values.identities() is not None,
+    )
+
+
+def own_scores(results: pd.DataFrame) -> list[OwnScore]:
+    lines = results.loc[results["recommended"], list(OwnScore._fields)].dropna(subset="value")
+    return [OwnScore(*line) for line in lines.astype(object).where(lines.notna(), None).to_numpy()]
+
+
+def _training_cases(plan: Plan) -> np.ndarray:
+    """Validation cases count too, since they chose the model and fitted its calibration."""
+    partition = plan.data.partitions[-1]
+    return np.union1d(partition.fitting, partition.validated)
