@@ -1,10 +1,15 @@
 """Examples in docstrings may use `stairwise`, `pd`, a small `sheet` and `study_folder`."""
 
+import os
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import stairwise
+
+# Tests that import ONNX Runtime themselves must not send its telemetry either.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 # The toys register themselves on import, so only their own tests may load them.
 collect_ignore_glob = ["tests/extensions/toy_*.py"]

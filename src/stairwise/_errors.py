@@ -62,7 +62,7 @@ class Problems:
         for kind, errors in self._errors_by_kind.items():
             for row, where in errors:
                 if row is not None:
-                    reasons.setdefault(row, f"{where}. {kind}")
+                    reasons.setdefault(row, f"{where}. {kind.rstrip(':.')}.")
             errors[:] = [error for error in errors if error[0] is None]
         return dict(sorted(reasons.items()))
 

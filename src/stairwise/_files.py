@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import hashlib
 import itertools
 import logging
 import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import platformdirs
 
 from stairwise._errors import StairwiseError
 
@@ -36,6 +39,30 @@ def atomic(path: Path) -> Iterator[Path]:
             temporary.replace(path)
     finally:
         _remove(temporary)
+
+
+@contextmanager
+def atomic_output(path: Path) -> Iterator[Path]:
+    """Like `atomic`, for a file that the user named with --out.
+
+    A file already there is replaced only if it is an unchanged output of this function. Any
+    other file is moved aside, with a warning.
+    """
+    # The checksum of the last output is kept in the cache, so the user's folder stays clean.
+    cache = os.environ.get("STAIRWISE_CACHE") or platformdirs.user_cache_dir("stairwise", False)
+    key = hashlib.sha256(os.fsencode(path.resolve())).hexdigest()
+    record = Path(cache, "outputs", key).expanduser()
+    with atomic(path) as temporary:
+        yield temporary
+        written = _checksum(temporary)
+        own = {written}
+        # Without a usable cache, the only cost is a needless backup.
+        with suppress(OSError):
+            own.add(record.read_text(errors="replace"))
+        if path.exists() and _checksum(path) not in own:
+            move_aside(path)
+    with suppress(OSError):
+        write_text(record, written)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -80,6 +107,11 @@ def _naming_locked(path: Path) -> Iterator[None]:
             f"{path} cannot be replaced. If it is open in Excel or another program, close it and "
             "run the command again."
         ) from None
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _remove(path: Path) -> None:

@@ -39,6 +39,8 @@ class PredictKeywords(TypedDict, total=False):
     """The decimal mark in numbers like 1,234."""
     date_order: Literal["dmy", "mdy"] | None
     """How to read dates like 01/02/2024."""
+    missing: str | Sequence[object] | None
+    """Codes that mean 'not known', as in --missing=-1,999."""
 
 
 class FitKeywords(PredictKeywords, total=False):
@@ -48,6 +50,8 @@ class FitKeywords(PredictKeywords, total=False):
     """The scale, lowest first: 'None,(+),+,++,+++'."""
     group: str | None
     """The column that must not straddle a split: the patient."""
+    patient_pattern: str | None
+    """For a folder: a regular expression for the patient in a file's name: '^[0-9]+'."""
     skip_bad_rows: bool | None
     """Leave out rows that have a fault, and list them. Default: False."""
     size: int | None

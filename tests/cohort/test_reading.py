@@ -195,3 +195,31 @@ def test_subfolders_are_levels_in_the_order_given(folder, tmp_path):
         read_data(tmp_path, size=16)
     data = read_data(tmp_path, levels="none,mild", size=16)
     assert data.cohort.ranks[:, 0].tolist() == [1] * 10 + [0] * 10
+
+
+def test_a_scale_with_gaps_is_told_its_levels(read, frame):
+    data = read(frame.assign(grade=[1, 4, 6, 8, 10] * 8), levels=None)
+    assert warned(data, "--levels=1,4,6,8,10")
+
+
+def test_a_common_level_that_the_test_set_lacks_is_not_called_rare(table):
+    table["side"] = np.where((table.index < 200) & (table["grade"] > 0), "test", "train")
+    data = read_data(table, features="a", target="grade", split="side")
+    assert warned(data, "the test set has no row of '0'")
+    assert not warned(data, "Rare")
+
+
+@pytest.mark.parametrize(
+    ("sides", "tested", "folds"), [(("val", "test"), 10, 1), (("val", "val"), 20, 5)]
+)
+def test_folders_give_the_split_and_file_names_the_patient(folder, tmp_path, sides, tested, folds):
+    for row in range(ROWS):
+        side = ("train", "train", *sides)[row // 10]
+        path = tmp_path / side / str(row % 2) / f"{row // 2}{'LR'[row % 2]}.png"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes((folder / f"{row}.png").read_bytes())
+    data = read_data(tmp_path, size=16, patient_pattern="^[0-9]+")
+    assert sorted(set(map(int, data.cohort.groups[data.test]))) == list(range(20 - tested // 2, 20))
+    assert len(data.partitions[0].folds) == folds
+    assert not warned(data, "No --group")
+    assert len(read_data(tmp_path, size=16, test=0.1).test) == 4

@@ -137,3 +137,19 @@ def test_an_input_named_with_a_tilde_is_not_overwritten(image_study, tmp_path, m
     (tmp_path / "new.csv").write_text("image\na.png\n")
     with pytest.raises(stairwise.StairwiseError, match="the input itself"):
         stairwise.predict(image_study.folder / "model", "~/new.csv", out="~/new.csv")
+
+
+def test_absent_inputs_are_not_graded_in_silence(table, table_options, tmp_path, caplog):
+    model = stairwise.fit(table, out=tmp_path, **table_options | {"epochs": 1})
+    graded = model.predict(pd.DataFrame({"a": None, "b": [1, None], "site": ["north", None]}))
+    assert "'a' has no value in 2 of 2 rows" in caplog.text
+    assert graded["grade_predicted"].isna().tolist() == [False, True]
+    assert "nothing to grade" in graded["stairwise_error"][1]
+
+
+def test_a_file_at_out_is_kept_and_a_reason_is_a_whole_sentence(image_study, tmp_path):
+    (tmp_path / "mine.csv").write_text("my work")
+    new = pd.DataFrame({"image": ["gone.png"]})
+    graded = stairwise.predict(image_study.folder / "model", new, out=tmp_path / "mine.csv")
+    assert graded["stairwise_error"][0].endswith("--root.")
+    assert (tmp_path / "mine.backup-1.csv").read_text() == "my work"

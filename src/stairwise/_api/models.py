@@ -12,7 +12,7 @@ from stairwise._inputs.registry import prediction_options
 from stairwise._keywords import PredictKeywords
 from stairwise._options.base import PathLike
 from stairwise._options.help import documents
-from stairwise._sheets.writing import check_destination, write_sheet
+from stairwise._sheets.writing import check_destination, write_output
 from stairwise._study.request import SheetLike
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ def predict(
         check_destination(out, inputs=[source, options.get("events")])
     graded = opened(model).predict(source, decoder=decoder, device=device, **options)
     if out is not None:
-        write_sheet(graded, out)
+        write_output(graded, out)
     return graded
 
 

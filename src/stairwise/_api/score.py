@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from stairwise._cohort.cohort import Cohort
-from stairwise._cohort.labels import read_groups, read_labels
+from stairwise._cohort.labels import code_warnings, read_groups, read_labels
 from stairwise._errors import Problems, StairwiseError
 from stairwise._evaluation.assessment import assess
 from stairwise._evaluation.predictions import Predictions
@@ -25,8 +25,9 @@ from stairwise._ordinal.metrics.grades import (
 )
 from stairwise._ordinal.metrics.resampling import FEW_GROUPS, Resamples, percentile_interval
 from stairwise._ordinal.scale import MISSING, Scale
+from stairwise._sheets.codes import without_codes
 from stairwise._sheets.sheet import Sheet, read_sheet
-from stairwise._sheets.writing import check_destination, write_sheet
+from stairwise._sheets.writing import check_destination, write_output
 
 log = logging.getLogger("stairwise")
 
@@ -48,6 +49,7 @@ def score(
     seed: int = 0,
     worksheet: str | None = None,
     encoding: str | None = None,
+    missing: str | Sequence[object] | None = None,
 ) -> pd.DataFrame:
     """Measure the agreement of columns of grades, with 95% intervals.
 
@@ -63,6 +65,7 @@ def score(
         seed: The seed of the resamples.
         worksheet: The worksheet to read, where a workbook has several.
         encoding: The text encoding, such as cp1252, if it is not detected.
+        missing: Codes that mean "not known", such as -1. Their cells count as empty.
 
     Returns:
         A table with the columns metric, value, low and high. For several pairs of columns it starts
@@ -86,6 +89,7 @@ def score(
         seed=seed,
         worksheet=worksheet,
         encoding=encoding,
+        missing=missing,
     )
     source = sheet if isinstance(sheet, pd.DataFrame) else Path(sheet).expanduser()
     if options.out:
@@ -97,6 +101,10 @@ def score(
     pairs = _pairs(opened, options)
     columns = list(dict.fromkeys(column for pair in pairs for column in pair))
 
+    opened = without_codes(opened, columns, options.missing, levels=options.levels or ())
+    if not options.levels:
+        for warning in code_warnings(opened, columns, options.missing):
+            log.warning("%s", warning)
     problems = Problems()
     scale = _scale(opened, columns, options.levels)
     ranks = dict(
@@ -124,7 +132,7 @@ def score(
     if not by:
         table = table.drop(columns="subgroup")
     if options.out:
-        write_sheet(table, options.out)
+        write_output(table, options.out)
     return table
 
 

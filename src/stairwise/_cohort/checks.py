@@ -104,20 +104,31 @@ def label_warnings(
     for (target, scale), own in zip(scales.items(), ranks.T, strict=True):
         group_counts = [len(np.unique(codes[own == rank])) for rank in range(len(scale))]
         used = {rank for rank, count in enumerate(group_counts) if count}
+        if unused := sorted(set(range(len(scale))) - used):
+            present = ",".join(scale.levels[rank] for rank in sorted(used))
+            warnings.append(
+                f"Of the levels of {target!r}, no row has {_levels(scale, unused, group_counts)}, "
+                "but a model may still give such a level. If it is not on your scale, give "
+                f"--levels={present}"
+            )
         unseen = {
-            "no row has": set(range(len(scale))) - used,
             "some folds have no training row of": _absent(used, [own[f.train] for f in folds]),
             "some folds have no validation row of": _absent(used, [own[f.val] for f in folds]),
             "the test set has no row of": _absent(used, [own[tested]] if len(tested) else []),
         }
-        parts = [
+        parts = "; ".join(
             f"{words} {_levels(scale, sorted(absent), group_counts)}"
             for words, absent in unseen.items()
             if absent
-        ]
-        if parts:
+        )
+        if any(group_counts[rank] >= FEW_GROUPS for rank in set().union(*unseen.values())):
             warnings.append(
-                f"Rare levels of {target!r}: {'; '.join(parts)}. Their scores say little; "
+                f"The split is uneven in {target!r}: {parts}. The scores say nothing of a level "
+                "where it is absent."
+            )
+        elif parts:
+            warnings.append(
+                f"Rare levels of {target!r}: {parts}. Their scores say little; "
                 "consider merging such a level with its neighbour."
             )
     if 0 < (count := len(np.unique(codes[tested]))) < FEW_GROUPS:

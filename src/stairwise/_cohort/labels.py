@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import unicodedata
 from collections.abc import Mapping, Sequence
 
@@ -10,8 +11,11 @@ import pandas as pd
 
 from stairwise._errors import Problems, StairwiseError, unknown
 from stairwise._ordinal.scale import MISSING, NO_LABEL, Scale, whole_number
+from stairwise._sheets.codes import code_advice, likely_codes, without_codes
 from stairwise._sheets.sheet import Sheet
 from stairwise._spelling import fold, quote
+
+log = logging.getLogger("stairwise")
 
 _SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -26,12 +30,13 @@ def read_labels(
     targets: Sequence[str],
     levels: Sequence[str] | Mapping[str, Sequence[str]] | None,
     problems: Problems,
+    missing: Sequence[str] = (),
 ) -> tuple[dict[str, Scale], np.ndarray]:
     """Read each target's scale, by its column's name, and the ranks, shaped (rows, targets)."""
     columns = [sheet.column(target) for target in targets]
     if len(set(columns)) < len(columns):
         raise StairwiseError(f"The targets {', '.join(targets)} name one column twice.")
-    declared: dict[str, Sequence[str]] = dict(sheet.orders)
+    declared: dict[str, Sequence[str]] = {}
     if isinstance(levels, Mapping):
         for name, names in levels.items():
             if sheet.column(name) not in columns:
@@ -41,13 +46,24 @@ def read_labels(
         declared = dict.fromkeys(columns, levels)
     scales, unknown_scales = {}, Problems()
     for column in columns:
-        if column in declared:
-            scales[column] = Scale(tuple(declared[column]))
+        sheet = without_codes(sheet, [column], missing, levels=declared.get(column, ()))
+        if (order := declared.get(column, sheet.orders.get(column))) is not None:
+            scales[column] = Scale(tuple(order))
         elif scale := _infer(sheet, column, unknown_scales):
             scales[column] = scale
     unknown_scales.raise_any()
     ranks = [_read_ranks(sheet, column, scale, problems) for column, scale in scales.items()]
     return scales, np.stack(ranks, axis=1)
+
+
+def code_warnings(sheet: Sheet, columns: Sequence[str], missing: Sequence[str]) -> list[str]:
+    """Warn of labels that look like codes for "not known", other than those named as such."""
+    warnings, named = [], set(map(whole_number, missing))
+    for column in columns:
+        numbers = set(map(whole_number, sheet.cells(column).unique())) - named - {None}
+        if codes := likely_codes(np.array(list(numbers), dtype=float)):
+            warnings.append(f"The grades in {column!r} include {code_advice(codes)}")
+    return warnings
 
 
 def _infer(sheet: Sheet, column: str, problems: Problems) -> Scale | None:
@@ -85,7 +101,8 @@ def _read_ranks(sheet: Sheet, column: str, scale: Scale, problems: Problems) -> 
         invalid |= (sheet.cells(column) == "").to_numpy()
     for row in np.flatnonzero(invalid).tolist():
         problems.add(
-            f"Labels are not on the scale {scale}. Correct them, or change --levels:",
+            f"Labels are not on the scale {scale}. Correct them, change --levels, or name a "
+            "code for 'not known' with --missing:",
             f"{sheet.where(row, column)}: {quote(texts[codes[row]])}",
             row=row,
         )
@@ -121,3 +138,13 @@ def read_split(sheet: Sheet, column: str, problems: Problems) -> np.ndarray:
             row=row,
         )
     return sides
+
+
+def folder_sides(sides: np.ndarray) -> np.ndarray | None:
+    """Find a test set among folders: `test`, else `val`. None means that one must be drawn."""
+    if "test" in sides:
+        return sides
+    if "val" not in sides:
+        return None
+    log.info("There are no graded test images, so the validation folder is the test set.")
+    return np.where(sides == "val", "test", sides)

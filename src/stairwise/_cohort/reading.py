@@ -22,13 +22,14 @@ def open_label_sheet(
     targets: tuple[str, ...],
     roles: Mapping[str, str],
     options: SheetOptions,
+    patient_pattern: str | None = None,
 ) -> Sheet:
     """Open a sheet. `roles` maps each other column that it must have to the option naming it."""
     if isinstance(source, Path) and source.is_dir() and not any(map(Path.is_dir, source.iterdir())):
         raise StairwiseError(f"{source} has no subfolders. Give it one per level, or a sheet.")
     if not targets:
         raise StairwiseError("Name the graded columns with --target.")
-    sheet = read_sheet(source, [*targets, *roles], options)
+    sheet = read_sheet(source, [*targets, *roles], options, patient_pattern=patient_pattern)
     for name, option in roles.items():
         if (column := sheet.column(name)) in map(sheet.column, targets):
             raise StairwiseError(f"{column!r} is a target, so it cannot also be {flag(option)}.")
@@ -39,7 +40,9 @@ def read_cohort(reading: Reading, labels: LabelOptions, input: Input, mode: Mode
     """Read every row. Faulty rows are noted in `reading.problems`, and must be left out later."""
     sheet, problems = reading.sheet, reading.problems
     checks.find_summary_row(sheet, problems)
-    scales, ranks = read_labels(sheet, labels.target, labels.levels, problems)
+    scales, ranks = read_labels(
+        sheet, labels.target, labels.levels, problems, reading.options.missing
+    )
     groups = read_groups(sheet, labels.group, problems)
     values = input.read(reading, groups, mode)
     if (identities := values.identities()) is not None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import warnings
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 import torch
 
 from stairwise._errors import StairwiseError
-from stairwise._files import atomic
+from stairwise._files import atomic_output
 from stairwise._model.grader import Grader
 from stairwise._model.onnx_graph import GraderModule
 from stairwise._progress import muted
@@ -22,6 +23,8 @@ TOLERANCE = 1e-3
 
 
 def write_onnx(grader: Grader, path: Path, decoder: str | None) -> None:
+    # ONNX Runtime reports its use to Microsoft unless this is set before it is imported.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     decoder = grader.choose_decoder(decoder)
     example = _example_batch(grader, 3)
     module = GraderModule(grader, decoder).cpu().eval()
@@ -66,7 +69,7 @@ def write_onnx(grader: Grader, path: Path, decoder: str | None) -> None:
         "inputs": grader.predictor.encoder.input_recipe(),
     }
     proto.metadata_props.add(key="stairwise", value=json.dumps(facts))
-    with atomic(path) as scratch:
+    with atomic_output(path) as scratch:
         scratch.write_bytes(proto.SerializeToString())
         _verify(scratch, grader, decoder)
 

@@ -105,6 +105,7 @@ def _for_all_or_by_target(convert: Callable[[Any], Any]) -> BeforeValidator:
 
 
 Names = Annotated[tuple[str, ...], BeforeValidator(_as_names), Accepts("str | Sequence[str]")]
+Codes = Annotated[Names, Accepts("str | Sequence[object]")]
 Levels = Annotated[
     tuple[str, ...] | dict[str, tuple[str, ...]],
     _for_all_or_by_target(_as_names),

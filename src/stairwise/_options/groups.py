@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, model_validator
 
 from stairwise._options.base import (
     Accepts,
+    Codes,
     Costs,
     Count,
     Levels,
@@ -37,6 +38,7 @@ class SheetOptions(Options):
     encoding: str | None = option(None, "The text encoding, such as cp1252, if not detected.")
     decimal: Literal[".", ","] | None = option(None, "The decimal mark in numbers like 1,234.")
     date_order: Literal["dmy", "mdy"] | None = option(None, "How to read dates like 01/02/2024.")
+    missing: Codes = option((), "Codes that mean 'not known', as in --missing=-1,999.")
 
 
 class LabelOptions(Options):
@@ -47,6 +49,9 @@ class LabelOptions(Options):
     target: Names = option((), "The graded columns: a,b.")
     levels: Levels | None = option(None, "The scale, lowest first: 'None,(+),+,++,+++'.")
     group: str | None = option(None, "The column that must not straddle a split: the patient.")
+    patient_pattern: str | None = option(
+        None, "For a folder: a regular expression for the patient in a file's name: '^[0-9]+'."
+    )
     skip_bad_rows: bool = option(False, "Leave out rows that have a fault, and list them.")
 
     @model_validator(mode="after")

@@ -23,6 +23,8 @@ MISSING = -1
 # "None" does not mean missing, because it is a common name for the lowest level.
 NO_LABEL = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "<na>"})
 _MAX_GAP = 10
+# A scale in half steps has few values, unlike the output of a regression.
+_MOST_FRACTIONS = 21
 # A comma before exactly three digits could be a thousands separator, so it does not match.
 _NUMBER = re.compile(r"[+-]?([0-9]+(\.[0-9]*|,(?![0-9]{3}$)[0-9]+)?|\.[0-9]+)(e[+-]?[0-9]{1,2})?")
 
@@ -60,8 +62,8 @@ class Scale:
         """Return the rank that `text` names, -1 if it is missing, or None if it is invalid."""
         if text.strip() in self.levels:
             return self.levels.index(text.strip())
-        label = _normalise(text)
-        matches = [rank for rank, level in enumerate(self.levels) if _normalise(level) == label]
+        label = normalise(text)
+        matches = [rank for rank, level in enumerate(self.levels) if normalise(level) == label]
         if len(matches) == 1:
             return matches[0]
         return MISSING if not matches and label in NO_LABEL else None
@@ -91,6 +93,12 @@ class Scale:
         labels = [text.strip() for text in _distinct(values)[0] if fold(text) not in NO_LABEL]
         numbers = sorted({n for n in map(whole_number, labels) if n is not None})
         if any(whole_number(text) is None for text in labels):
+            distinct = set(map(normalise, labels))
+            if len(distinct) > _MOST_FRACTIONS and all(isinstance(n, float) for n in distinct):
+                raise StairwiseError(
+                    f"The labels are {len(distinct):,} different numbers with fractions. Are they "
+                    "scores or measurements? Round them, or cut them into levels, first."
+                )
             raise StairwiseError(
                 f"The labels are not all whole numbers, so their order is unknown. Found: "
                 f"{_quoted(dict.fromkeys(labels))}. Give the scale with --levels, lowest first."
@@ -106,11 +114,11 @@ class Scale:
 
 def whole_number(text: str) -> int | None:
     """Parse a label as a whole number, such as 2 for "2,0". Return None if it is not one."""
-    label = _normalise(text)
+    label = normalise(text)
     return int(label) if isinstance(label, float) and label.is_integer() else None
 
 
-def _normalise(text: str) -> str | float:
+def normalise(text: str) -> str | float:
     """Normalise a label for comparison: to a number if it is one, else to case-folded text."""
     folded = fold(text)
     return float(folded.replace(",", ".")) if _NUMBER.fullmatch(folded) else folded
@@ -123,7 +131,8 @@ def _check_range(numbers: list[int]) -> None:
     if above - below > _MAX_GAP and 2 * len(numbers) < span:
         raise StairwiseError(
             f"The labels jump from {below} to {above}. Is one of these a slip, or a code for "
-            "'not graded'? Then correct or empty those cells. Else give the scale with --levels."
+            "'not graded'? Correct a slip, and name a code with --missing. Else give the scale "
+            "with --levels."
         )
     if span > _limits.INFERRED_LEVELS:
         raise StairwiseError(

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import datetime as dt
-import hashlib
 import os
 import re
 from collections.abc import Iterable
-from contextlib import closing, suppress
+from contextlib import closing
 from decimal import Decimal
 from pathlib import Path
 
 import pandas as pd
-import platformdirs
 
 from stairwise._errors import StairwiseError
-from stairwise._files import atomic, check_replaceable, move_aside, write_text
+from stairwise._files import atomic, atomic_output, check_replaceable
 from stairwise._sheets.escaping import guard, map_texts, unguard
 from stairwise._spelling import spell
 
@@ -56,27 +54,10 @@ def write_sheet(frame: pd.DataFrame, path: Path, *, for_excel: bool = False) -> 
 
 
 def write_output(frame: pd.DataFrame, path: Path) -> None:
-    """Write the sheet that the user asked for with --out.
-
-    A file already there is replaced only if it is an unchanged output of this function. Any
-    other file is moved aside, with a warning.
-    """
-    suffix, path = check_destination(path), path.expanduser()
-    # The checksum of the last output is kept in the cache, so the user's folder stays clean.
-    cache = os.environ.get("STAIRWISE_CACHE") or platformdirs.user_cache_dir("stairwise", False)
-    key = hashlib.sha256(os.fsencode(path.resolve())).hexdigest()
-    record = Path(cache, "outputs", key).expanduser()
-    with atomic(path) as temporary:
+    """Write the sheet that the user asked for with --out, and keep any other file of its name."""
+    suffix = check_destination(path)
+    with atomic_output(path.expanduser()) as temporary:
         _write(frame, temporary, suffix, for_excel=True)
-        written = _checksum(temporary)
-        own = {written}
-        # Without a usable cache, the only cost is a needless backup.
-        with suppress(OSError):
-            own.add(record.read_text(errors="replace"))
-        if path.exists() and _checksum(path) not in own:
-            move_aside(path)
-    with suppress(OSError):
-        write_text(record, written)
 
 
 def read_table(path: Path, text_columns: Iterable[str]) -> pd.DataFrame:
@@ -85,11 +66,6 @@ def read_table(path: Path, text_columns: Iterable[str]) -> pd.DataFrame:
     missing = {name: [""] for name in pd.read_csv(path, nrows=0).columns if name not in texts}
     frame = pd.read_csv(path, dtype=texts, keep_default_na=False, na_values=missing)
     return map_texts(frame, unguard, "'")
-
-
-def _checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _write(frame: pd.DataFrame, path: Path, suffix: str, for_excel: bool) -> None:

@@ -16,7 +16,7 @@ from stairwise._cache import cache_root
 from stairwise._cohort import checks
 from stairwise._cohort.annotations import Annotations, read_annotations
 from stairwise._cohort.cohort import Cohort
-from stairwise._cohort.labels import read_split
+from stairwise._cohort.labels import code_warnings, folder_sides, read_split
 from stairwise._cohort.reading import open_label_sheet, read_cohort, rows_to_skip
 from stairwise._cohort.splits import Partition, make_partitions, split_by_time
 from stairwise._evaluation.operating_points import flagged_ranks
@@ -94,10 +94,12 @@ def read_study_data(
     skipped = rows_to_skip(problems, len(sheet), allowed=options.labels.skip_bad_rows)
     rows = np.setdiff1d(cohort.rows, list(skipped))
     warnings = [*sheet.notes, *annotations.warnings]
+    if options.labels.levels is None:
+        warnings += code_warnings(sheet, options.labels.target, options.sheet.missing)
     if skipped:
         warnings.append(f"Rows left out for a fault: {len(skipped):,} of {len(sheet):,}.")
     if sides is not None:
-        sides = sides[rows]
+        sides = folder_sides(sides[rows]) if sheet.is_listing and has_test else sides[rows]
     if times is not None:
         share = float(split.test)
         sides = split_by_time(times[rows], cohort.groups[rows], share=share, start=test_start)
@@ -137,11 +139,23 @@ def read_study_data(
 def _open(source: Path | pd.DataFrame, options: StudyOptions) -> tuple[Sheet, StudyOptions]:
     """Open the sheet, and return it with options that spell the columns as it does."""
     labels, split, costs = options.labels, options.split, options.selection.costs
-    group = labels.group or options.input.group_column
+    group = labels.group or ("patient" if labels.patient_pattern else options.input.group_column)
     named = {"group": group, "split": split.split, "time": split.time}
     named = {option: column for option, column in named.items() if column}
     roles = {str(column): option for option, column in named.items()} | options.input.columns()
-    sheet = open_label_sheet(source, labels.target, options.review.columns() | roles, options.sheet)
+    sheet = open_label_sheet(
+        source,
+        labels.target,
+        options.review.columns() | roles,
+        options.sheet,
+        labels.patient_pattern,
+    )
+    if (
+        sheet.is_listing
+        and "split" in sheet.frame
+        and not {"test", "time"} & split.model_fields_set
+    ):
+        named.setdefault("split", "split")
 
     real = {option: sheet.column(str(column)) for option, column in named.items()}
     targets = [sheet.column(target) for target in labels.target]

@@ -79,15 +79,28 @@ def test_two_rows_may_read_one_record_from_different_starts(read):
     assert series.events.records["time"].tolist() == [0.5, -1, 0.5, 0.5]
 
 
-@pytest.mark.parametrize(
-    ("line", "place"),
-    [
-        ("007,3,HR,high", "row 6, column 'value': 'high'"),
-        ("007,noon,HR,70", "row 6, column 'time': 'noon'"),
-        ("007,3,,70", "row 6, column 'variable'"),
-    ],
-)
-def test_a_faulty_event_is_located_and_belongs_to_its_stay(read, line, place):
+@pytest.mark.parametrize("horizon", [None, 2])
+@pytest.mark.parametrize("line", ["007,3,HR,high", "007,3,,70", "007,noon,HR,high"])
+def test_an_event_that_cannot_be_used_is_counted_and_costs_no_stay(read, line, horizon):
+    events = read([*CLEAN, line], horizon=horizon).events
+    assert events.records["value"].tolist() == read(CLEAN).events.records["value"].tolist()
+    assert events.notes[0].startswith("1 of 5 events")
+    assert "row 6" in events.notes[0]
+
+
+def test_a_limit_counts_as_its_number(read):
+    events = read(["7,1,T,<0.01", "7,2,T,>= 50", "7,3,T,≤2", "7,4,T,<low"]).events
+    assert events.records["value"].tolist() == pytest.approx([0.01, 50, 2])
+    assert events.notes[1].startswith("3 of 4 events give a limit")
+
+
+def test_a_code_among_the_values_is_questioned(read):
+    lines = [f"7,{hour},HR,{value}" for hour, value in enumerate([-1, -1, -1, 70, 80])]
+    assert "--missing=-1" in read(lines).events.notes[0]
+
+
+def test_a_faulty_event_is_located_and_belongs_to_its_stay(read):
+    line, place = "007,noon,HR,70", "row 6, column 'time': 'noon'"
     with pytest.raises(StairwiseError, match=f"events.csv, {place}"):
         read([*CLEAN, line])
     problems = Problems()

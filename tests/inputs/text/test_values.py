@@ -1,6 +1,8 @@
 import numpy as np
 import pandas as pd
 
+from stairwise._inputs.base import Reading
+from stairwise._inputs.text.input import TextInput
 from stairwise._inputs.text.values import read_texts
 from stairwise._options import SheetOptions
 from stairwise._sheets.sheet import read_sheet
@@ -27,3 +29,9 @@ def test_empty_and_repeated_texts_are_counted_but_not_quoted():
     assert empty.startswith("2 of 5")
     assert repeated.startswith("1 of 5")
     assert "Roe" not in repeated
+
+
+def test_empty_texts_are_counted_in_prediction(caplog):
+    sheet = read_sheet(pd.DataFrame({"note": ["good", " "]}), [], SheetOptions())
+    TextInput(text="note").read_new(Reading(sheet), None)
+    assert caplog.messages == ["1 of 2 texts are empty. They all get one grade."]

@@ -7,7 +7,6 @@ import io
 import os
 import shutil
 import tempfile
-import unicodedata
 import weakref
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,6 +19,7 @@ from stairwise._cache import Rows
 from stairwise._errors import StairwiseError
 from stairwise._inputs.base import Preview, Reading, Values
 from stairwise._inputs.image.decoding import decode, read_file
+from stairwise._inputs.image.paths import locate_images
 from stairwise._inputs.image.pictures import WHITE, ImageError
 from stairwise._inputs.image.store import FACTS, ImageStore
 
@@ -150,11 +150,12 @@ def read_images(reading: Reading, column: str, root: Path | None, side: int) -> 
     if not Path(folder).is_dir():
         raise StairwiseError(f"--root {root} is not a folder.")
     cells = (sheet.frame[column] if sheet.is_listing else sheet.cells(column)).tolist()
-    paths = [_locate(folder, cell) for cell in cells]
+    paths = locate_images(folder, cells)
     for row, (cell, path) in enumerate(zip(cells, paths, strict=True)):
         if not path:
             problems.add(
-                f"Images are missing. Paths count from {folder}; correct them, or give --root:",
+                f"Images are missing, or their names fit several files. Paths count from {folder}; "
+                "correct them, or give --root:",
                 f"{sheet.where(row, column)}: {repr(cell) if cell else 'the cell is empty'}",
                 row=row,
             )
@@ -181,16 +182,3 @@ def read_images(reading: Reading, column: str, root: Path | None, side: int) -> 
         rows = store.facts.open([keys[row] for row in good])
         facts[good] = rows.take(range(len(good))).view(FACTS)[:, 0]
     return ImageValues(paths, keys, facts, scratch)
-
-
-def _locate(folder: str, cell: str) -> str:
-    """Find the file that a cell names, also in Windows or macOS spelling. Return "" if absent."""
-    if not cell:
-        return ""
-    slashed = cell.replace("\\", "/")
-    for spelling in (cell, slashed, *(unicodedata.normalize(f, slashed) for f in ("NFC", "NFD"))):
-        # pathlib would take longer than the file system does, and raises on unusual names.
-        path = os.path.join(folder, spelling)  # noqa: PTH118
-        if os.path.exists(path):  # noqa: PTH110
-            return path
-    return ""

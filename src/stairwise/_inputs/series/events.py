@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,9 +13,10 @@ import pandas as pd
 from stairwise._errors import SHOWN_OF_EACH_KIND, Problems, StairwiseError
 from stairwise._inputs.base import Reading
 from stairwise._inputs.series.values import EVENT, Events
-from stairwise._inputs.table.values import LARGEST, spelled_twice
+from stairwise._inputs.table.values import FEWEST_ROWS_OF_A_CODE, LARGEST, spelled_twice
 from stairwise._limits import EVENT_ROWS
 from stairwise._options import SheetOptions
+from stairwise._sheets.codes import code_advice, likely_codes, without_codes
 from stairwise._sheets.dates import parse_times
 from stairwise._sheets.decimals import parse_numbers
 from stairwise._sheets.sheet import Sheet, read_sheet
@@ -45,9 +47,7 @@ def read_events(
     ids = sheet.cells(id_column)
     for row in np.flatnonzero(ids == "").tolist():
         where = sheet.where(row, sheet.column(id_column))
-        problems.add(
-            "An id is empty, so its events cannot be distinct. Fill it in.", where, row=row
-        )
+        problems.add("An id is empty, so its events cannot be found. Fill it in.", where, row=row)
 
     options = SheetOptions(encoding=reading.options.encoding)
     table = read_sheet(
@@ -110,39 +110,61 @@ def _parse(table: Sheet, event_columns: Sequence[str], ids: pd.Series, reading: 
     time, timestamps = parse_times(table, time_name, options, time_faults)
     time_faults.drop_rows()
     time_faults.raise_any()
-    value, is_word = parse_numbers(table, value_name, options.decimal)
+    value, is_word, is_limit = _read_values(table, value_name, options)
 
-    measured = (stay >= 0) & ~np.isnan(value)
-    nameless = (variables == "")[variable]
-    faults = {
-        "An event's value is not a number. Correct or empty it; give findings number codes.": (
-            value_name,
-            (stay >= 0) & is_word,
-        ),
-        "An event has no time that can be read. Give a number or a timestamp.": (
-            time_name,
-            measured & np.isnan(time),
-        ),
-        "An event names no variable. Fill it in.": (variable_name, measured & nameless),
-    }
+    is_named = (variables != "")[variable]
+    measured = (stay >= 0) & is_named & ~np.isnan(value)
     rows = pd.DataFrame({"stay": stay_of_row, "row": np.arange(len(ids))})
-    for kind, (column, faulty) in faults.items():
-        lines = pd.DataFrame({"stay": stay[faulty], "line": np.flatnonzero(faulty)})
-        shown = lines.groupby("stay").head(SHOWN_OF_EACH_KIND).merge(rows)
-        cells = table.cells(column)
-        for line, row in zip(shown["line"].tolist(), shown["row"].tolist(), strict=True):
-            problems.add(
-                kind, f"{table.where(line, column)}: {quote(str(cells.iat[line]))}", row=row
-            )
+    untimed = np.flatnonzero(measured & np.isnan(time))
+    lines = pd.DataFrame({"stay": stay[untimed], "line": untimed})
+    shown = lines.groupby("stay").head(SHOWN_OF_EACH_KIND).merge(rows)
+    cells = table.cells(time_name)
+    for line, row in zip(shown["line"].tolist(), shown["row"].tolist(), strict=True):
+        problems.add(
+            "An event has no time that can be read. Give a number or a timestamp.",
+            f"{table.where(line, time_name)}: {quote(str(cells.iat[line]))}",
+            row=row,
+        )
 
     notes = list(table.notes)
+    remarks = {
+        "hold words and were left out. To use such findings, give them number codes": is_word,
+        "name no variable and were left out": ~is_named & ~np.isnan(value),
+        "give a limit, such as <0.01, and count as that number": is_limit,
+    }
+    for remark, applies in remarks.items():
+        if len(concerned := np.flatnonzero(applies & (stay >= 0))):
+            notes.append(
+                f"{len(concerned):,} of {len(stay):,} events {remark}. The first is in row "
+                f"{table.lines[concerned[0]]} of the events."
+            )
+    by_variable = pd.Series(value[measured]).groupby(variable[measured])
+    unknown = {
+        code
+        for _, numbers in by_variable
+        for code in likely_codes(numbers.to_numpy(), fewest_rows=FEWEST_ROWS_OF_A_CODE)
+    }
+    if unknown:
+        notes.append(f"Some variables of the events hold {code_advice(sorted(unknown))}")
     if unmatched := np.count_nonzero(stay < 0):
         notes.append(f"{unmatched:,} of {len(stay):,} events have an id that the sheet lacks.")
     if spelled_twice(variables):
         notes.append("Some variables differ only in case or spacing. Make them one, if they are.")
     events = pd.DataFrame({"stay": stay, "time": time, "variable": variable, "value": value})
-    valid = events[measured & ~nameless & ~np.isnan(time)]
+    valid = events[measured & ~np.isnan(time)]
     return _Parsed(valid.merge(rows), tuple(variables), timestamps, notes)
+
+
+def _read_values(
+    table: Sheet, column: str, options: SheetOptions
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the numbers, a mask of the cells with words, and one of those that give a limit."""
+    table = without_codes(table, [column], options.missing)
+    cells = table.cells(column)
+    bare = cells.str.replace("^[<>≤≥]=?", "", regex=True)
+    table = replace(table, frame=table.frame.assign(**{column: bare}))
+    numbers, is_word = parse_numbers(table, column, options.decimal)
+    return numbers, is_word, (bare != cells).to_numpy() & ~np.isnan(numbers)
 
 
 def _starts(

@@ -71,7 +71,7 @@ class SeriesValues(Values):
         return [hashlib.sha256(case.tobytes()).digest() if len(case) else b"" for case in by_case]
 
     def warnings(self, targets: dict[str, np.ndarray]) -> list[str]:
-        return [*self.events.notes, *self.static.warnings(targets)]
+        return [*self.events.notes, *self.static.column_warnings(targets)]
 
 
 def concatenated_ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:

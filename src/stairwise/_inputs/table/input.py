@@ -13,6 +13,7 @@ from stairwise._inputs.base import Backbone, Input, Reading, Values
 from stairwise._inputs.table.values import (
     FEWEST_GROUPS,
     TableValues,
+    note_empty_rows,
     read_features,
     read_new_features,
 )
@@ -72,7 +73,9 @@ class TableInput(InputWithFeatures):
         return read_features(reading, self.features, self.categories, groups)
 
     def read_new(self, reading: Reading, encoder: Encoder) -> TableValues:
-        return read_new_features(reading, encoder.config)
+        table = read_new_features(reading, encoder.config)
+        note_empty_rows(reading, table)
+        return table
 
     def backbone(self, name: str, training: Values, mode: Mode) -> Backbone:
         from stairwise._inputs.table.encoder import TableEncoder, describe_columns

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import logging
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,23 +14,29 @@ import pandas as pd
 
 from stairwise._errors import SHOWN_OF_EACH_KIND, StairwiseError
 from stairwise._inputs.base import Reading, Values
+from stairwise._inputs.table.doubts import row_warnings
+from stairwise._sheets.codes import code_advice, likely_codes, without_codes
 from stairwise._sheets.decimals import parse_numbers
 from stairwise._sheets.sheet import Sheet
 from stairwise._spelling import fold, quote
+
+log = logging.getLogger("stairwise")
 
 # A saved model names a category or variable only if this many groups share it, so that it
 # cannot name a patient. Fewer would teach the network nothing anyway.
 FEWEST_GROUPS = 5
 HELD_NUMBERS = "This column held numbers in training. Correct or empty the cell."
 WORD_AMONG_NUMBERS = (
-    "A column of numbers holds something else. Correct or empty the cell, or name the column in "
-    "--categories."
+    "A column of numbers holds something else. Correct or empty the cell, name a code for 'not "
+    "known' with --missing, or name the column in --categories."
 )
 LARGEST = 1e30
 """Numbers are clipped to this size, so that they stay finite in float32."""
 FEWEST_ROWS_TO_WARN = 30
+FEWEST_ROWS_OF_A_CODE = 3
+MOST_VALUES_OF_A_CATEGORY = 12
 LEAK_STRENGTH = 0.98
-WITH_UNIT = r"[^\w\s]? ?[-+]?\d[\d.,]* ?[^\d]{0,8}"
+WITH_UNIT = r"[^\w\s]? ?[-+]?\d+(?:[.,]\d{3})*(?:[.,]\d+)? ?[^\d]{0,8}"
 ID_NAME = re.compile(r"(?i:(^|[\W_])(id|no|nr|mrn|index|row|key)\W*$|^unnamed)|[a-z]I[Dd]$")
 
 
@@ -118,7 +125,14 @@ class TableValues(Values):
         shared_by = pd.Series(self.groups).groupby(names).nunique()
         return [str(category) for category in shared_by.index[shared_by >= FEWEST_GROUPS]]
 
+    def codes(self) -> np.ndarray:
+        """Number the values of each column, with -1 if missing. The shape is (rows, columns)."""
+        return np.stack([column.codes() for column in self.columns.values()], axis=1)
+
     def warnings(self, targets: dict[str, np.ndarray]) -> list[str]:
+        return [*row_warnings(self.codes(), self.groups), *self.column_warnings(targets)]
+
+    def column_warnings(self, targets: dict[str, np.ndarray]) -> list[str]:
         if len(self) < FEWEST_ROWS_TO_WARN:
             return []
         warnings = []
@@ -139,8 +153,10 @@ class TableValues(Values):
         if len(np.unique(codes)) == 1:
             return "is the same in every row, so nothing can be learned from it."
         if column.numeric:
-            if _looks_like_id(name, column.numbers, groups=len(np.unique(self.groups))):
+            if _looks_like_id(name, column.numbers, self.groups):
                 return "looks like an id. If it is one, leave it out of --features."
+            if unknown := likely_codes(column.numbers, fewest_rows=FEWEST_ROWS_OF_A_CODE):
+                return f"holds {code_advice(unknown)}"
             return None
         distinct = pd.Series(column.names.unique()).astype(str)
         if column.words and distinct.str.fullmatch(WITH_UNIT).sum() > max(10, len(distinct) / 2):
@@ -148,6 +164,8 @@ class TableValues(Values):
                 "seems to hold numbers with units or signs, and is read as categories. If they "
                 "are quantities, write them as bare numbers."
             )
+        if np.count_nonzero(~np.isnan(column.numbers)) > (codes >= 0).sum() / 2:
+            return "has few values, and not all are numbers, so it is read as categories."
         rare = ~column.names.isin([*self.common_categories(name), ""])
         if rare.sum() > (codes >= 0).sum() / 2:
             return (
@@ -165,12 +183,13 @@ def spelled_twice(names: Iterable[str]) -> bool:
     return len(set(folded)) < len(folded)
 
 
-def _looks_like_id(name: str, numbers: np.ndarray, *, groups: int) -> bool:
-    """Tell whether whole numbers have the name of an id, or are consecutive and one per group."""
+def _looks_like_id(name: str, numbers: np.ndarray, groups: np.ndarray) -> bool:
+    """Tell whether whole numbers are named like an id, or count the rows or the groups."""
     distinct = np.unique(numbers[~np.isnan(numbers)])
     if len(distinct) < FEWEST_ROWS_TO_WARN or (distinct % 1).any():
         return False
-    unique = len(distinct) >= 0.95 * groups
+    is_fixed_in_groups = pd.Series(numbers).groupby(groups).nunique().max() == 1
+    unique = len(distinct) >= 0.95 * len(np.unique(groups) if is_fixed_in_groups else numbers)
     return bool(ID_NAME.search(name)) or (unique and np.median(np.diff(distinct)) <= 5)
 
 
@@ -200,19 +219,20 @@ def category_names(cells: pd.Series) -> pd.Categorical:
 def read_features(
     reading: Reading, features: Sequence[str], categories: Sequence[str], groups: np.ndarray
 ) -> TableValues:
-    """Read features for training. A column is numeric unless most filled cells hold words."""
+    """Read features for training. A column is numeric unless its words make it a category."""
     sheet = reading.sheet
     names = list(dict.fromkeys(map(sheet.column, features)))
     categorical = set(map(sheet.column, categories))
     if unlisted := sorted(categorical.difference(names)):
         raise StairwiseError(f"--categories names {unlisted[0]!r}, which is not in --features.")
+    sheet = without_codes(sheet, names, reading.options.missing)
     columns = {}
     for name in names:
         if name in categorical:
             columns[name] = _read_categories(sheet, name)
             continue
         numbers, is_word = parse_numbers(sheet, name, reading.options.decimal)
-        if is_word.sum() <= np.count_nonzero(~np.isnan(numbers)):
+        if not _is_category(sheet.cells(name), numbers, is_word):
             _note_words(reading, name, is_word, WORD_AMONG_NUMBERS)
             columns[name] = Feature.of_numbers(numbers)
         else:
@@ -222,9 +242,21 @@ def read_features(
     return TableValues(columns, pd.factorize(groups)[0])
 
 
+def _is_category(cells: pd.Series, numbers: np.ndarray, is_word: np.ndarray) -> bool:
+    """Tell whether most cells are words, or a word recurs among few values, as in 0, 1, 2, 3+."""
+    known = numbers[~np.isnan(numbers)]
+    if is_word.sum() > len(known):
+        return True
+    words = cells[is_word].value_counts()
+    if words.empty or words.min() < FEWEST_GROUPS:
+        return False
+    return len(words) + len(np.unique(known)) <= MOST_VALUES_OF_A_CATEGORY
+
+
 def read_new_features(reading: Reading, description: dict[str, Any]) -> TableValues:
     """Read each column as the type that it had in training, which `description` records."""
-    sheet = reading.sheet
+    names = [column["name"] for column in (*description["numbers"], *description["categories"])]
+    sheet = without_codes(reading.sheet, names, reading.options.missing)
     columns = {}
     for column in description["numbers"]:
         name = sheet.column(column["name"])
@@ -233,7 +265,28 @@ def read_new_features(reading: Reading, description: dict[str, Any]) -> TableVal
         columns[column["name"]] = Feature.of_numbers(numbers)
     for column in description["categories"]:
         columns[column["name"]] = _read_categories(sheet, column["name"])
+    always_filled = [c["name"] for c in description["numbers"] if c["used"] and not c["missing"]]
+    always_filled += [c["name"] for c in description["categories"] if "" not in c["values"]]
+    for name in always_filled:
+        if empty := np.count_nonzero(columns[name].codes() < 0):
+            log.warning(
+                "The column %r has no value in %d of %d rows. The model has not learned to do "
+                "without it, so the grades and ranges of those rows are unreliable.",
+                name,
+                empty,
+                len(sheet),
+            )
     return TableValues(columns, np.arange(len(sheet)))
+
+
+def note_empty_rows(reading: Reading, table: TableValues) -> None:
+    """Note each row that has no input at all, since its grade would say nothing about it."""
+    for row in np.flatnonzero((table.codes() < 0).all(axis=1)).tolist():
+        reading.problems.add(
+            "No feature has a value, so there is nothing to grade.",
+            reading.sheet.where(row),
+            row=row,
+        )
 
 
 def _read_categories(sheet: Sheet, name: str) -> Feature:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from torch import nn
 
     from stairwise._inputs.encoder import Encoder
+
+log = logging.getLogger("stairwise")
 
 FINETUNING = Recipe(epochs=3, batch_size=32, lr=5e-5, weight_decay=0.01, schedule="cosine")
 
@@ -37,6 +40,12 @@ class TextInput(Input):
 
     def read(self, reading: Reading, groups: np.ndarray, mode: Mode) -> TextValues:
         return read_texts(reading.sheet, self.text)
+
+    def read_new(self, reading: Reading, encoder: Encoder) -> TextValues:
+        values = read_texts(reading.sheet, self.text)
+        for warning in values.empty_warnings():
+            log.warning("%s", warning)
+        return values
 
     def backbone(self, name: str, training: Values, mode: Mode) -> Backbone:
         from stairwise._inputs.text.encoder import TextEncoder

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import unicodedata
-from collections import Counter
 from dataclasses import dataclass
 from typing import Self
 
@@ -36,13 +35,15 @@ class TextValues(Values):
     def fingerprints(self) -> list[bytes]:
         return [hashlib.sha256(text.encode()).digest() if text else b"" for text in self.texts]
 
+    def empty_warnings(self) -> list[str]:
+        if empty := self.texts.count(""):
+            return [f"{empty:,} of {len(self):,} texts are empty. They all get one grade."]
+        return []
+
     def warnings(self, targets: dict[str, np.ndarray]) -> list[str]:
-        counts = Counter(self.texts)
-        empty = counts.pop("", 0)
-        repeats = sum(counts.values()) - len(counts)
-        warnings = []
-        if empty:
-            warnings.append(f"{empty:,} of {len(self):,} texts are empty. They all get one grade.")
+        filled = [text for text in self.texts if text]
+        repeats = len(filled) - len(set(filled))
+        warnings = self.empty_warnings()
         if repeats > NOTABLE_SHARE_OF_REPEATS * len(self):
             warnings.append(
                 f"{repeats:,} of {len(self):,} texts repeat another word for word. Copies on both "
