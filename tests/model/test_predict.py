@@ -153,3 +153,13 @@ def test_a_file_at_out_is_kept_and_a_reason_is_a_whole_sentence(image_study, tmp
     graded = stairwise.predict(image_study.folder / "model", new, out=tmp_path / "mine.csv")
     assert graded["stairwise_error"][0].endswith("--root.")
     assert (tmp_path / "mine.backup-1.csv").read_text() == "my work"
+
+
+def test_a_blank_image_is_pointed_out(image_study, phantom_sheet, image_options, tmp_path, caplog):
+    Image.new("L", (48, 48), 255).save(tmp_path / "white.png")
+    stairwise.predict(image_study.folder / "model", tmp_path / "white.png")
+    assert "1 of 1 images are all one shade" in caplog.text
+    frame = pd.read_csv(phantom_sheet, keep_default_na=False)
+    frame.loc[0, "image"] = str(tmp_path / "white.png")
+    checked = stairwise.check(frame, root=phantom_sheet.parent, **image_options)
+    assert f"1 of {len(frame)} images are all one shade" in " ".join(checked.warnings)

@@ -150,11 +150,8 @@ def _open(source: Path | pd.DataFrame, options: StudyOptions) -> tuple[Sheet, St
         options.sheet,
         labels.patient_pattern,
     )
-    if (
-        sheet.is_listing
-        and "split" in sheet.frame
-        and not {"test", "time"} & split.model_fields_set
-    ):
+    has_own_split = not split.model_fields_set.isdisjoint({"test", "time"})
+    if sheet.is_listing and "split" in sheet.frame and not has_own_split:
         named.setdefault("split", "split")
 
     real = {option: sheet.column(str(column)) for option, column in named.items()}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, cast
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 
     from stairwise._inputs.encoder import Encoder
     from stairwise._inputs.image.trunks import Trunk
+
+log = logging.getLogger("stairwise")
 
 MEASURED_IMAGES = 1000
 AUGMENTATIONS = ("rotation", "aspect", "crop", "brightness", "noise", "flip")
@@ -77,7 +80,10 @@ class ImageInput(Input):
         return read_images(reading, self.image, self.root, self.cached_side(mode))
 
     def read_new(self, reading: Reading, encoder: Encoder) -> ImageValues:
-        return read_images(reading, self.image, self.root, encoder.config["side"])
+        values = read_images(reading, self.image, self.root, encoder.config["side"])
+        for warning in values.blank_warnings():
+            log.warning("%s", warning)
+        return values
 
     def fitted_to(self, training: Values) -> Self:
         has_colour = cast(ImageValues, training).colour.any()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import io
+import logging
 import os
 import shutil
 import tempfile
@@ -16,12 +17,14 @@ import numpy as np
 from PIL import Image
 
 from stairwise._cache import Rows
-from stairwise._errors import StairwiseError
+from stairwise._errors import SHOWN_OF_EACH_KIND, StairwiseError
 from stairwise._inputs.base import Preview, Reading, Values
 from stairwise._inputs.image.decoding import decode, read_file
 from stairwise._inputs.image.paths import locate_images
 from stairwise._inputs.image.pictures import WHITE, ImageError
 from stairwise._inputs.image.store import FACTS, ImageStore
+
+log = logging.getLogger("stairwise")
 
 _THUMBNAIL = (384, 384)
 _LUMA = np.array([0.299, 0.587, 0.114], dtype=np.float32)
@@ -94,8 +97,16 @@ class ImageValues(Values):
     def fingerprints(self) -> list[bytes]:
         return [bytes(likeness) for likeness in self.facts["likeness"]]
 
+    def blank_warnings(self) -> list[str]:
+        if blank := int(self.facts["constant"].sum()):
+            return [
+                f"{blank:,} of {len(self):,} images are all one shade, so their grades mean "
+                "nothing. Check how they were exported, and any DICOM window."
+            ]
+        return []
+
     def warnings(self, targets: dict[str, np.ndarray]) -> list[str]:
-        warnings = []
+        warnings = self.blank_warnings()
         if repeats := len(self) - len(np.unique(self.identities())):
             warnings.append(
                 f"Images that repeat another row's: {repeats:,}. They stay on one side of every "
@@ -181,4 +192,6 @@ def read_images(reading: Reading, column: str, root: Path | None, side: int) -> 
     if good := [row for row, key in enumerate(keys) if key]:
         rows = store.facts.open([keys[row] for row in good])
         facts[good] = rows.take(range(len(good))).view(FACTS)[:, 0]
+    for row in np.flatnonzero(facts["constant"])[:SHOWN_OF_EACH_KIND].tolist():
+        log.warning("%s: the image is blank.", sheet.where(row, column))
     return ImageValues(paths, keys, facts, scratch)
