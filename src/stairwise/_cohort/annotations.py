@@ -62,6 +62,8 @@ def read_annotations(
         subgroups[column], notes = read_subgroups(sheet, column, reading.options.decimal)
         warnings += notes
     for name, (target, scale) in zip(options.reader, scales.items(), strict=False):
-        ranks = read_labels(sheet, [name], scale.levels, reading.problems, reading.options.missing)[1][:, 0]
+        ranks = read_labels(sheet, [name], scale.levels, reading.problems, reading.options.missing)[
+            1
+        ][:, 0]
         readers[target] = Reader(sheet.column(name), ranks)
     return Annotations(subgroups, readers, tuple(warnings))

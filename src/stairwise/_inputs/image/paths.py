@@ -78,7 +78,8 @@ class _Finder:
 
     def _listing(self, folder: str) -> dict[str, list[str]]:
         if folder not in self._listings:
-            self._listings[folder] = entries = defaultdict(list)
+            entries: dict[str, list[str]] = defaultdict(list)
+            self._listings[folder] = entries
             with suppress(OSError):
                 for path in Path(folder).iterdir():
                     entries[fold(path.name)].append(str(path))
