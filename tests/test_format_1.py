@@ -90,13 +90,22 @@ def assert_study_grades_as_it_did(folder, name):
     assert_grades_as_it_did(folder / "model", graded, options["sheet"], options.get("events"))
 
 
-def assert_keeps_results(study, name, columns):
+def assert_keeps_results(study, name, columns, *, mended=None):
     """Every row that the release wrote is there, with the same values. New rows are allowed."""
     stored = pd.read_csv(FIXTURES / name / "results.csv").set_index(RESULT_KEY)
+    if mended:
+        stored = stored[~mended(stored)]
     kept = study.results.set_index(RESULT_KEY).loc[stored.index]
     pd.testing.assert_frame_equal(
         kept[columns], stored[columns], check_dtype=False, check_index_type=False, atol=1e-5
     )
+
+
+def has_a_mended_interval(results):
+    """These had no width, were too narrow for AUROC, or missed a calibration error of zero."""
+    metrics = results.index.get_level_values("metric")
+    has_no_width = results["high"] - results["low"] < 1e-9
+    return has_no_width | metrics.str.startswith(("auroc:", "calibration-error"))
 
 
 @pytest.mark.parametrize("model", ["image-model", "tuned-model", "text-model", "series-model"])
@@ -136,7 +145,8 @@ def test_a_study_resumes_without_training(folder, name, given):
     before = training_files(folder)
     study = stairwise.compare(out=folder, **options)
     assert training_files(folder) == before
-    assert_keeps_results(study, name, ["value", "low", "high", "recommended"])
+    assert_keeps_results(study, name, ["value", "recommended"])
+    assert_keeps_results(study, name, ["low", "high"], mended=has_a_mended_interval)
     assert_study_grades_as_it_did(folder, name)
 
 

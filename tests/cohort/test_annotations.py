@@ -11,7 +11,8 @@ from stairwise._study.request import read_request
 
 
 def subgroups_of(cells):
-    return read_subgroups(read_sheet(pd.DataFrame({"x": cells}), [], SheetOptions()), "x", None)
+    options = SheetOptions()
+    return read_subgroups(read_sheet(pd.DataFrame({"x": cells}), [], options), "x", options)
 
 
 def study_data(sheet, **options):
@@ -73,12 +74,20 @@ def test_annotations_follow_the_rows_that_are_kept(table):
     assert (data.annotations.readers["grade"].ranks == data.cohort.ranks[:, 0]).all()
 
 
+def test_codes_for_not_known_apply_to_both_kinds_of_column(table):
+    sheet = table.assign(junior=table["grade"], age=20 + table.index % 60)
+    sheet.loc[0, ["junior", "age"]] = 999
+    annotations = study_data(sheet, by="age", reader="junior", missing="999").annotations
+    assert annotations.subgroups["age"][0] == "(empty)"
+    assert annotations.readers["grade"].ranks[0] == -1
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"reader": "a,b"}, "one column per target"),
         ({"reader": "grade"}, "cannot also be --reader"),
-        ({"reader": "site"}, "row 2, column 'site'|row 1, column 'site'"),
+        ({"reader": "site"}, "column 'site'"),
         ({"by": "sight"}, "no column 'sight'"),
     ],
 )

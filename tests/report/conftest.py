@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from stairwise._cohort.annotations import Annotations, Reader
 from stairwise._cohort.cohort import Cohort
 from stairwise._cohort.counts import level_counts
 from stairwise._cohort.splits import make_partitions
@@ -26,6 +27,7 @@ CASES = {
         "backbone": ["net", "google/vit-base"],
         "methods": "onehot,condor",
         "missing": 0.1,
+        "annotated": True,
     },
     "nested": {
         "test": "all",
@@ -34,8 +36,20 @@ CASES = {
         "group": None,
         "missing": 0.1,
     },
-    "one training": {"split": "part", "methods": "condor", "image": None, "text": "note"},
-    "undefined": {"constant": True, "methods": "onehot", "image": None, "features": "a,b"},
+    "one training": {
+        "split": "part",
+        "methods": "condor",
+        "image": None,
+        "text": "note",
+        "annotated": True,
+    },
+    "undefined": {
+        "constant": True,
+        "methods": "onehot",
+        "image": None,
+        "features": "a,b",
+        "annotated": True,
+    },
     "long scale": {
         "levels": {"score": tuple(map(str, range(20)))},
         "methods": "continuous",
@@ -57,7 +71,14 @@ def synthetic_outputs(method, num_levels, scores):
     return 2 * (scores[:, None] - np.arange(method.width(num_levels)) - 0.5)
 
 
-def synthetic_study(folder, *, rows=300, missing=0.0, constant=False, **options):
+def synthetic_annotations(cohort):
+    sites = np.resize(np.repeat(["$x$", "<i>north"], 2), len(cohort)).astype(object)
+    sites[::50] = cohort.groups[::50]  # These name a patient, and must never be shown.
+    readers = {target: Reader("junior", np.roll(r, 1)) for target, r in cohort.labels.items()}
+    return Annotations({"=site": pd.Categorical(sites)}, readers)
+
+
+def synthetic_study(folder, *, rows=300, missing=0.0, constant=False, annotated=False, **options):
     levels = options.pop("levels", {"grade": FIVE})
     defaults = {"image": "image", "group": "patient", "backbone": "resnet18"}
     defaults |= {"methods": "paper,condor", "folds": 2, "resamples": 100}
@@ -92,7 +113,9 @@ def synthetic_study(folder, *, rows=300, missing=0.0, constant=False, **options)
         for backbone in options.training.backbone
         for method in expand_methods(options.training.methods)
     }
-    evaluation = score_study(runs, StudyData(options, None, cohort, partitions, [], {}))
+    annotations = synthetic_annotations(cohort) if annotated else Annotations()
+    data = StudyData(options, None, cohort, partitions, [], {}, annotations)
+    evaluation = score_study(runs, data)
     tested = np.concatenate([part.test for part in partitions])
     folds = len(partitions[0].folds)
     tables = evaluation.tables | {

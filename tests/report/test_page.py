@@ -104,17 +104,17 @@ def test_several_targets_and_backbones_get_their_own_tables_and_figures(report_o
         "reliability-script.svg",
         "targets.csv",
     } <= page.downloads.keys()
-    counts = page.csv("level-counts.csv")
-    missing = sum(int(x["train"]) + int(x["test"]) for x in counts if x["level"] == "(missing)")
+    counts = page.csv("cohort.csv")
+    missing = sum(int(x["train"]) + int(x["test"]) for x in counts if x["category"] == "(missing)")
     assert f"Missing labels ({missing})" in page.text
 
 
 def test_an_outer_cross_validation_counts_each_row_once(report_of):
     page = Page(report_of("nested"))
-    counts = page.csv("level-counts.csv")
-    assert list(counts[0]) == ["target", "level", "train"]
-    assert sum(int(line["train"]) for line in counts) == 300
-    assert f"Missing labels ({counts[-1]['train']})" in page.text
+    counts = page.csv("cohort.csv")
+    assert list(counts[0]) == ["name", "category", "all"]
+    assert sum(int(line["all"]) for line in counts if line["name"] == "grade") == 300
+    assert f"Missing labels ({counts[-1]['all']})" in page.text
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,17 @@ def section_ids(page):
 
 def test_the_navigation_lists_the_sections_in_order(report_of):
     page = report_of("one training").read_text(encoding="utf-8")
-    assert section_ids(page) == ["summary", "model", "comparison", "training", "data", "methods"]
+    assert section_ids(page) == [
+        "summary",
+        "model",
+        "clinical",
+        "readers",
+        "subgroups",
+        "comparison",
+        "training",
+        "data",
+        "methods",
+    ]
     navigation = page[page.index("<nav>") : page.index("</nav>")]
     assert re.findall(r'href="#(\w+)"', navigation) == section_ids(page)[1:]
 
@@ -50,7 +60,8 @@ def test_a_new_section_appears_once_its_table_is_saved(study_of, tmp_path, monke
     readers = Section("readers", "The readers", "Readers", ("readers",), build)
     monkeypatch.setattr("stairwise._report.sections.SECTIONS", [readers])
     study = study_of("one training")
-    assert "#readers" not in page_with_tables(study, study.loaded, tmp_path)
+    without = {name: table for name, table in study.loaded.items() if name != "readers"}
+    assert "#readers" not in page_with_tables(study, without, tmp_path)
     tables = study.loaded | {"readers": pd.DataFrame({"name": ["<b>"]})}
     page = page_with_tables(study, tables, tmp_path)
     assert '<a href="#readers">Readers</a>' in page

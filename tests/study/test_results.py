@@ -106,10 +106,18 @@ def test_the_columns_and_the_recommended_rows(plain):
     _, _, evaluation = plain
     results, choice = evaluation.tables["results"], evaluation.recommended
     assert ",".join(results) == (
-        "backbone,method,decoder,scope,target,metric,value,sd,low,high,place,recommended"
+        "backbone,method,decoder,scope,target,metric,value,sd,low,high,place,recommended,"
+        "numerator,denominator"
     )
     assert not results.duplicated([*KEY, "scope", "target", "metric"]).any()
-    assert results["value"].between(results["low"], results["high"]).all()
+    # Calibration error has no interval, nor has a figure on which all resamples agree.
+    defined = results.dropna(subset="value")
+    unmeasured = defined[defined["low"].isna() & (defined["metric"] != "calibration-error")]
+    assert not unmeasured["metric"].str.startswith(("kappa", "mae", "bce", "emd")).any()
+    assert unmeasured["denominator"].isna().all()
+    measured = results.dropna(subset="low")
+    assert measured["value"].between(measured["low"], measured["high"]).all()
+    assert (measured["low"] < measured["high"]).all()
     marked = results[results["recommended"]][[*KEY, "scope"]].drop_duplicates()
     assert marked.values.tolist() == [["net", "continuous", choice.decoder, "ensemble"]]
     validation = evaluation.tables["validation"]

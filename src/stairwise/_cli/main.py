@@ -13,6 +13,7 @@ from stairwise._cache import cache_root, cache_size, clear_cache
 from stairwise._cli import printing
 from stairwise._cli.exits import PARTLY_FAILED, exiting_on_errors
 from stairwise._cli.flags import flags
+from stairwise._cli.scores import print_scores
 from stairwise._cli.terminal import say, watching
 from stairwise._errors import StairwiseError
 from stairwise._inputs.registry import prediction_options
@@ -95,12 +96,12 @@ def predict(out: str, **options: Any) -> None:
 
 @app.command()
 @click.argument("sheet", help="A sheet of grades.")
-@flags(options_of([ScoreOptions], without=("decimal", "date_order")))
+@flags(options_of([ScoreOptions], without=("date_order",)))
 def score(**options: Any) -> None:
     """Measure the agreement of two columns: a model and a reader, or two readers."""
     if not (options["truth"] and options["pred"]):
         raise StairwiseError("Name the columns to compare with --truth and --pred.")
-    printing.print_scores(stairwise.score(**without_none(options)))
+    print_scores(stairwise.score(**without_none(options)))
 
 
 @app.command()

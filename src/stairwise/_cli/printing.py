@@ -60,12 +60,6 @@ def print_checked(checked: Checked) -> None:
     )
 
 
-def print_scores(table: pd.DataFrame) -> None:
-    words = len(table.columns) - 3
-    rows = [[*row[:words], *map(figure, row[words:])] for row in table.to_numpy()]
-    show(list(table.columns), rows, words=words)
-
-
 def print_methods(table: pd.DataFrame) -> None:
     suits = [decoders.split(", ") for decoders in table["decoders"]]
     common = [name for name in suits[0] if all(name in each for each in suits)]

@@ -59,11 +59,11 @@ def read_annotations(
         )
     subgroups, readers, warnings = {}, {}, []
     for column in dict.fromkeys(map(sheet.column, options.by)):
-        subgroups[column], notes = read_subgroups(sheet, column, reading.options.decimal)
+        subgroups[column], notes = read_subgroups(sheet, column, reading.options)
         warnings += notes
     for name, (target, scale) in zip(options.reader, scales.items(), strict=False):
-        ranks = read_labels(sheet, [name], scale.levels, reading.problems, reading.options.missing)[
-            1
-        ][:, 0]
-        readers[target] = Reader(sheet.column(name), ranks)
+        _, ranks = read_labels(
+            sheet, [name], scale.levels, reading.problems, reading.options.missing
+        )
+        readers[target] = Reader(sheet.column(name), ranks[:, 0])
     return Annotations(subgroups, readers, tuple(warnings))

@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 
 from stairwise._errors import StairwiseError
+from stairwise._options import SheetOptions
+from stairwise._sheets.codes import without_codes
 from stairwise._sheets.decimals import parse_numbers
 from stairwise._sheets.sheet import Sheet
 from stairwise._spelling import fold, spell
@@ -24,11 +26,12 @@ BIN_QUANTILES = (1 / 3, 2 / 3)
 
 
 def read_subgroups(
-    sheet: Sheet, column: str, decimal: str | None
+    sheet: Sheet, column: str, options: SheetOptions
 ) -> tuple[pd.Categorical, list[str]]:
     """Return each row's subgroup, and warnings that quote no cell."""
+    sheet = without_codes(sheet, [column], options.missing)
     cells = sheet.cells(column)
-    numbers, is_word = _numbers(sheet, column, decimal)
+    numbers, is_word = _numbers(sheet, column, options.decimal)
     is_number = ~np.isnan(numbers)
     texts = _merge_spellings(cells).to_numpy(object, copy=True)
     warnings = []
@@ -63,7 +66,7 @@ def read_subgroups(
 
 def pool_rare(subgroups: pd.Categorical, groups: np.ndarray) -> pd.Categorical:
     """Join the categories that too few groups share, since such a name could identify one."""
-    shared_by = pd.Series(groups).groupby(subgroups, observed=True).nunique()
+    shared_by = pd.Series(groups).groupby(pd.Series(subgroups), observed=True).nunique()
     named = [name for name, count in shared_by.items() if count >= FEWEST_NAMED or name == EMPTY]
     pooled = subgroups.set_categories(list(dict.fromkeys([*named, OTHER]))).fillna(OTHER)
     return pooled.remove_unused_categories()

@@ -10,19 +10,20 @@ import pandas as pd
 
 from stairwise._cohort.cohort import Cohort
 from stairwise._evaluation.predictions import ModelPredictions, Predictions
+from stairwise._evaluation.scores import COUNT_TYPES, name_counts, rank_metrics, summarise
+from stairwise._ordinal.metrics.counts import Count, Counts, coverage_counts
 from stairwise._ordinal.metrics.grades import (
     MEAN,
     Draws,
-    grade_metrics,
     interval_metrics,
     mean_over_targets,
     with_level_names,
 )
 from stairwise._ordinal.metrics.probabilities import probability_metrics
-from stairwise._ordinal.metrics.resampling import Resamples, mean_of_defined, percentile_interval
+from stairwise._ordinal.metrics.resampling import Resamples, mean_of_defined
 from stairwise._ordinal.metrics.weights import confusion
 
-SCORE_COLUMNS = ["scope", "target", "metric", "value", "sd", "low", "high"]
+SCORE_COLUMNS = ["scope", "target", "metric", "value", "sd", "low", "high", *COUNT_TYPES]
 
 
 @dataclass(frozen=True)
@@ -33,20 +34,23 @@ class Assessment:
         draws: By target, and under `MEAN` for their average: each metric on the sample and on
             each resample, shaped (models, 1 + resamples). The draws are large, so keep few.
         confusions: By target, the ensemble's counts of true (row) and given rank.
+        counts: By target, the counts behind each metric that is a proportion.
     """
 
     draws: dict[str, Draws]
     confusions: dict[str, np.ndarray]
+    counts: dict[str, Counts]
 
     def scores(self) -> pd.DataFrame:
         """Tabulate each metric with its 95% interval, for the ensemble and for single members."""
         lines = [
             (scope, target, *figures)
             for target, draws in self.draws.items()
-            for scope, values, sd in _scopes(np.stack(list(draws.values()), axis=1))
-            for figures in zip(draws, values[:, 0], sd, *percentile_interval(values), strict=True)
+            for scope, columns in _scopes(draws, self.counts.get(target, {}))
+            for figures in zip(draws, *columns, strict=True)
         ]
-        return pd.DataFrame(sorted(lines, key=lambda line: line[0]), columns=SCORE_COLUMNS)
+        table = pd.DataFrame(sorted(lines, key=lambda line: line[0]), columns=SCORE_COLUMNS)
+        return table.astype(COUNT_TYPES)
 
     def confusion_table(self) -> pd.DataFrame:
         lines = [
@@ -70,17 +74,19 @@ def assess(
         for target, truth in cohort.labels.items()
     ]
     for results in zip(*by_target, strict=True):
-        draws, confusions = {}, {}
-        for (target, scale), (own, counts) in zip(cohort.scales.items(), results, strict=True):
-            draws[target], confusions[target] = with_level_names(own, scale.levels), counts
+        draws, confusions, counts = {}, {}, {}
+        for (target, scale), result in zip(cohort.scales.items(), results, strict=True):
+            own_draws, own_counts, confusions[target] = result
+            draws[target] = with_level_names(own_draws, scale.levels)
+            counts[target] = name_counts(own_counts, scale)
         draws[MEAN] = mean_over_targets(list(draws.values()))
-        yield Assessment(draws, confusions)
+        yield Assessment(draws, confusions, counts)
 
 
 def _assess_target(
     predictions: Predictions, truth: np.ndarray, num_levels: int, resamples: Resamples
-) -> Iterator[tuple[Draws, np.ndarray]]:
-    """Yield each decoder's draws and confusion matrix."""
+) -> Iterator[tuple[Draws, Counts, np.ndarray]]:
+    """Yield each decoder's draws, counts and confusion matrix."""
     known = (truth >= 0) & (predictions.ranks[0, 0] >= 0)
     predictions, truth, resamples = (
         predictions.select(known),
@@ -92,19 +98,30 @@ def _assess_target(
         each = [probability_metrics(truth, p, resamples) for p in model.probabilities]
         of_probabilities = {name: np.stack([draws[name] for draws in each]) for name in each[0]}
     for decoder, ranks in enumerate(predictions.ranks):
-        draws = grade_metrics(truth, ranks, num_levels, resamples, model.costs if model else None)
+        costs = model.costs if model else None
+        draws, counts = rank_metrics(truth, ranks, num_levels, resamples, costs)
         if model:
             low, high = model.low[decoder], model.high[decoder]
             draws |= of_probabilities | interval_metrics(truth, low, high, num_levels, resamples)
-        yield draws, confusion(truth, ranks[0], num_levels)
+            counts |= coverage_counts(truth, low, high, num_levels, resamples)
+        yield draws, counts, confusion(truth, ranks[0], num_levels)
 
 
-def _scopes(draws: np.ndarray) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
-    """From draws (models, metrics, 1 + resamples), yield each scope's name, draws and SD."""
-    ensemble, members = draws[0], draws[1:]
-    yield "ensemble", ensemble, np.full(len(ensemble), np.nan)
+def _scopes(draws: Draws, counts: Counts) -> Iterator[tuple[str, list[np.ndarray]]]:
+    """Yield each scope's name and its columns of `SCORE_COLUMNS`, from the value on."""
+    stacked = np.stack(list(draws.values()), axis=1)
+    ensemble, members = stacked[0], stacked[1:]
+    blank = np.full(len(draws), np.nan)
+    by_model = {name: np.array(count) for name, count in counts.items()}
+    own = {name: Count(*count[:, :1]) for name, count in by_model.items()}
+    value, *rest = summarise(dict(zip(draws, ensemble, strict=True)), own)
+    yield "ensemble", [value, blank, *rest]
     if len(members):
         mean = mean_of_defined(members)
         squares = np.nansum((members[..., 0] - mean[:, 0]) ** 2, axis=0)
         freedom = (~np.isnan(members[..., 0])).sum(axis=0) - 1
-        yield "single", mean, np.sqrt(squares / np.where(freedom > 0, freedom, np.nan))
+        sd = np.sqrt(squares / np.where(freedom > 0, freedom, np.nan))
+        # A mean of members has no n/N. Its exact intervals count the fewest groups of any member.
+        fewest = {name: Count(*x[:, 1:].min(axis=1, keepdims=True)) for name, x in by_model.items()}
+        figures = summarise(dict(zip(draws, mean, strict=True)), fewest)
+        yield "single", [figures.value, sd, figures.low, figures.high, blank, blank]

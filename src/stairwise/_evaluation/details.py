@@ -9,7 +9,10 @@ import pandas as pd
 
 from stairwise._cohort.annotations import Annotations
 from stairwise._cohort.cohort import Cohort
+from stairwise._evaluation import clinical
 from stairwise._evaluation.predictions import ModelPredictions
+from stairwise._evaluation.readers import reader_table
+from stairwise._evaluation.subgroups import subgroup_table
 from stairwise._ordinal.metrics.probabilities import reliability
 from stairwise._ordinal.metrics.resampling import Resamples
 from stairwise._ordinal.operating_point import OperatingPoint
@@ -27,10 +30,29 @@ def detail_tables(
     operating_points: Mapping[str, OperatingPoint],
 ) -> dict[str, pd.DataFrame]:
     """Make the tables of the ensemble with its first decoder. All arguments share their cases."""
-    return {
+    tables = {
         "reliability": _reliability(predictions, cohort),
         "disagreements": _disagreements(predictions, cohort),
+        "clinical": clinical.clinical_table(predictions, cohort, resamples),
+        "roc": clinical.roc_table(predictions, cohort),
+        "net_benefit": clinical.net_benefit_table(predictions, cohort, resamples),
     }
+    if operating_points:
+        tables["operating_points"] = clinical.operating_point_table(
+            predictions, cohort, resamples, operating_points
+        )
+    if annotations.subgroups:
+        tables["subgroups"] = subgroup_table(
+            predictions,
+            cohort,
+            annotations,
+            resamples,
+            metric=metric,
+            operating_points=operating_points,
+        )
+    if annotations.readers:
+        tables["readers"] = reader_table(predictions, cohort, annotations.readers, resamples)
+    return tables
 
 
 def labelled_cases(

@@ -186,7 +186,7 @@ class ScoreOptions(SheetOptions):
     pred: Names = option((), "The column of given grades, or several: a,b.", min_length=1)
     levels: Names | None = option(None, "The scale, lowest first: 'None,(+),+,++,+++'.")
     group: str | None = option(None, "The column that the intervals resample: the patient.")
-    by: str | None = option(None, "A column of subgroups, such as site or sex.")
+    by: Names = option((), "Columns of subgroups: sex,age,site. Numbers are binned.")
     out: Location | None = option(None, "A sheet to write the scores to.")
     resamples: int = option(2000, "Resamples behind each 95% interval.", ge=100, le=100_000)
     seed: int = option(0, "The seed of the resamples.", ge=0, lt=2**31)

@@ -41,6 +41,16 @@ METRICS = {
     "interval-width": Term("interval width", "Levels in that interval."),
 }
 
+THRESHOLD_METRICS = {
+    "sensitivity": Term("sensitivity", "Of those at least this level, the share found.", True),
+    "specificity": Term("specificity", "Of those below this level, the share cleared.", True),
+    "ppv": Term("PPV", "Of those given at least this level, the share that truly are.", True),
+    "npv": Term("NPV", "Of those given a lower level, the share that truly are lower.", True),
+    "auroc": Term("AUROC", "The area under the ROC curve."),
+    "calibration-slope": Term("calibration slope", "1 if the probabilities are calibrated."),
+    "calibration-intercept": Term("calibration intercept", "0 if they are right on average."),
+}
+
 DECODERS = {
     "argmax": "The level with the largest output.",
     "l1": "The level whose code is nearest to the outputs, by L1 distance.",
@@ -59,7 +69,8 @@ DECODERS = {
 def term(metric: str) -> Term:
     """The term for a metric. A metric of one level, such as `recall:++`, uses its family's."""
     family = metric.partition(":")[0]
-    return METRICS.get(family, Term(family, "", is_percentage=family == "recall"))
+    known = METRICS.get(family) or THRESHOLD_METRICS.get(family)
+    return known or (Term(family, "", is_percentage=family == "recall"))
 
 
 def group_noun(options: StudyOptions) -> str:

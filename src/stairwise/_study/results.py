@@ -8,11 +8,14 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from stairwise._cohort.description import cohort_tables, sides_of
 from stairwise._cohort.splits import Partition
 from stairwise._evaluation.assessment import assess
 from stairwise._evaluation.cautions import cautions
 from stairwise._evaluation.details import detail_tables
 from stairwise._evaluation.predictions import ModelPredictions
+from stairwise._evaluation.scores import COUNT_TYPES
+from stairwise._evaluation.subgroups import subgroup_cautions
 from stairwise._ordinal.methods import Layout
 from stairwise._ordinal.metrics import LOWER_IS_BETTER
 from stairwise._ordinal.metrics.grades import MEAN
@@ -80,11 +83,13 @@ def score_study(runs: Runs, data: StudyData) -> StudyResults:
         "validation": pd.DataFrame(order, columns=KEY).assign(value=list(validation.values())),
         "differences": _differences_table(draws, order),
         "confusions": stack_tables(confusions, order),
+        **cohort_tables(data.cohort, data.annotations, sides_of(data.partitions), data.exclusions),
         **detail_tables(
             best, cohort, annotations, resamples, metric=options.metric, operating_points=points
         ),
     }
     warnings = [*selection_warnings(data), *cautions(best, cohort, options.coverage)]
+    warnings += subgroup_cautions(tables)
     return StudyResults(final[0], points, best, warnings, tables)
 
 
@@ -101,9 +106,14 @@ def results_table(scores: pd.DataFrame) -> pd.DataFrame:
     loss = scores["value"].round(3) * np.where(scores["metric"].isin(LOWER_IS_BETTER), 1, -1)
     peers = [scores[name] for name in ("backbone", "scope", "target", "metric")]
     is_first = (scores[KEY] == scores[KEY].iloc[0]).all(axis=1)
-    return scores.assign(
-        place=loss.groupby(peers).rank(method="min").astype("Int64"),
-        recommended=is_first & (scores["scope"] == "ensemble"),
+    counts = scores[list(COUNT_TYPES)]
+    return (
+        scores.drop(columns=counts.columns)
+        .assign(
+            place=loss.groupby(peers).rank(method="min").astype("Int64"),
+            recommended=is_first & (scores["scope"] == "ensemble"),
+        )
+        .join(counts)
     )
 
 

@@ -17,7 +17,21 @@ from stairwise._study.options import StudyOptions
 from stairwise._study.settings_file import read_settings
 
 SETTINGS, SUMMARY, CARD = "study.toml", "summary.json", "README.md"
-TEXT_COLUMNS = ("backbone", "method", "decoder", "scope", "target", "metric", "level", "threshold")
+TEXT_COLUMNS = (
+    "backbone",
+    "method",
+    "decoder",
+    "scope",
+    "target",
+    "metric",
+    "level",
+    "threshold",
+    "by",
+    "subgroup",
+    "reference",
+    "column",
+    "category",
+)
 
 
 class Summary(BaseModel):

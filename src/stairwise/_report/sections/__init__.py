@@ -4,15 +4,29 @@ from stairwise._report.blocks import Block
 from stairwise._report.drawing import report_style
 from stairwise._report.findings import Findings
 from stairwise._report.sections.base import Section
+from stairwise._report.sections.clinical import CLINICAL
 from stairwise._report.sections.comparison import COMPARISON
 from stairwise._report.sections.data import DATA
 from stairwise._report.sections.gallery import GALLERY
 from stairwise._report.sections.methods import METHODS
+from stairwise._report.sections.readers import READERS
 from stairwise._report.sections.recommended import RECOMMENDED
+from stairwise._report.sections.subgroups import SUBGROUPS
 from stairwise._report.sections.summary import SUMMARY
 from stairwise._report.sections.training import TRAINING
 
-SECTIONS = [SUMMARY, RECOMMENDED, COMPARISON, TRAINING, DATA, METHODS, GALLERY]
+SECTIONS = [
+    SUMMARY,
+    RECOMMENDED,
+    CLINICAL,
+    READERS,
+    SUBGROUPS,
+    COMPARISON,
+    TRAINING,
+    DATA,
+    METHODS,
+    GALLERY,
+]
 
 
 def build_sections(findings: Findings) -> list[tuple[Section, list[Block]]]:

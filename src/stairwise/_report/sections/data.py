@@ -8,10 +8,16 @@ from stairwise._cohort.counts import MISSING_LEVEL
 from stairwise._report.blocks import Block, Foldout, Table, TableColumn
 from stairwise._report.findings import Findings, split_titles
 from stairwise._report.sections.base import Section
+from stairwise._report.sections.cohort import cohort_table, flow_diagram
 from stairwise._report.table_columns import count_column, name_column
 
 
 def build(findings: Findings) -> Iterator[Block]:
+    # Studies of stored format 1 have only the counts of their levels.
+    if findings.study.has("cohort"):
+        yield flow_diagram(findings)
+        yield cohort_table(findings)
+        return
     table = counts_table(findings.study.table("levels"), findings.row_noun, nested=findings.nested)
     if findings.several_targets:
         yield Foldout("Counts of each target's levels, and of missing labels", [table])
