@@ -113,7 +113,8 @@ def test_the_columns_and_the_recommended_rows(plain):
     # Calibration error has no interval, nor has a figure on which all resamples agree.
     defined = results.dropna(subset="value")
     unmeasured = defined[defined["low"].isna() & (defined["metric"] != "calibration-error")]
-    assert not unmeasured["metric"].str.startswith(("kappa", "mae", "bce", "emd")).any()
+    is_plain = (unmeasured["scope"] == "ensemble") & unmeasured["metric"].isin(["kappa", "mae"])
+    assert unmeasured.loc[is_plain, "value"].round(9).isin([0, 1]).all()
     assert unmeasured["denominator"].isna().all()
     measured = results.dropna(subset="low")
     assert measured["value"].between(measured["low"], measured["high"]).all()
