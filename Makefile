@@ -1,6 +1,11 @@
+ifeq ($(OS),Windows_NT)
+PYTHON ?= python
+BIN := .venv/Scripts
+else
 PYTHON ?= python3
-DATA ?= data
 BIN := .venv/bin
+endif
+DATA ?= data
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile
 # Tests are small, so one thread each on all cores is the fastest way to run them.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4
@@ -33,6 +38,7 @@ bench: .venv/installed-all
 	$(BIN)/python benchmarks/frozen.py $(DATA)
 	$(BIN)/python benchmarks/finetune.py
 	$(BIN)/python benchmarks/workers.py
+	$(BIN)/python benchmarks/threads.py
 	$(BIN)/python benchmarks/scale.py
 
 .venv/installed: pyproject.toml

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -98,3 +100,20 @@ def test_a_series_model_is_refused_with_the_reason(tmp_path):
     model = Path(__file__).parents[1] / "fixtures" / "format-1" / "series-model"
     with pytest.raises(stairwise.StairwiseError, match="bins each stay's events"):
         stairwise.export(model, out=tmp_path / "m.onnx")
+
+
+def test_export_keeps_another_file_and_switches_telemetry_off_in_time(example_study, tmp_path):
+    pytest.importorskip("onnxruntime")
+    program = """
+import os, sys, stairwise
+del os.environ["ORT_DISABLE_TELEMETRY"]
+def watch(event, arguments):
+    if event == "import" and arguments[0] == "onnxruntime":
+        print(os.environ["ORT_DISABLE_TELEMETRY"])
+sys.addaudithook(watch)
+stairwise.export(sys.argv[1], out=sys.argv[2])
+"""
+    (tmp_path / "a.onnx").write_text("my work")
+    command = [sys.executable, "-c", program, example_study / "model", tmp_path / "a.onnx"]
+    assert set(subprocess.check_output(command, text=True).split()) == {"1"}
+    assert (tmp_path / "a.backup-1.onnx").read_text() == "my work"

@@ -2,6 +2,8 @@ import os
 import signal
 import threading
 import time
+from concurrent.futures import Future
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -9,6 +11,7 @@ import torch
 import stairwise
 from stairwise._learners import network_loop
 from stairwise._networks.tensors import read_note
+from stairwise._study import cluster as running
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_report")]
 
@@ -89,3 +92,56 @@ def test_a_killed_worker_costs_only_its_last_epoch(client, phantom_sheet, image_
     assert 0 < begun.count(str(killed[0])) < epochs
     assert len(begun) <= 2 * epochs + 1
     assert results(shared) == results(alone)
+
+
+def test_only_the_job_that_kills_its_workers_is_blamed():
+    distributed = pytest.importorskip("distributed")
+
+    attempts = []
+
+    def submit(function, job, threads, pure):
+        attempts.append(job)
+        future = Future()
+        if job == "guilty" or attempts.count(job) == 1:
+            future.set_exception(distributed.KilledWorker(job, None, 3))
+        else:
+            future.set_result([])
+        return future
+
+    outcomes = running._outcomes(SimpleNamespace(submit=submit), ["guilty", "waiting"], None)
+    assert dict(outcomes) == {"guilty": None, "waiting": []}
+
+
+def test_a_cluster_without_workers_is_reported_and_its_end_stops_the_wait(monkeypatch):
+    distributed = pytest.importorskip("distributed")
+    monkeypatch.setattr(running, "CHECK_SECONDS", 0.1)
+    options = {"host": "127.0.0.1", "dashboard_address": None, "n_workers": 0}
+    with (
+        distributed.LocalCluster(**options) as cluster,
+        distributed.Client(cluster.scheduler_address, timeout=2, set_as_default=False) as joined,
+    ):
+        warnings = []
+
+        def warn_and_stop(message, *_):
+            warnings.append(message)
+            cluster.close()
+
+        monkeypatch.setattr(running.log, "warning", warn_and_stop)
+        with pytest.raises(running.TrainingError, match="scheduler has stopped"):
+            list(running._outcomes(joined, ["job"], None))
+    assert warnings == [running.NO_WORKERS]
+
+
+@pytest.mark.parametrize(("workers", "gpu"), [(4, 3), (None, 0)])
+def test_only_a_local_workers_name_chooses_its_gpu(monkeypatch, tmp_path, workers, gpu):
+    distributed = pytest.importorskip("distributed")
+    monkeypatch.setattr(distributed, "get_worker", lambda: SimpleNamespace(name=3))
+    monkeypatch.setattr(running, "run_job", lambda job, worker: worker)
+    job = SimpleNamespace(encoder_file=tmp_path, runtime=SimpleNamespace(workers=workers))
+    assert running._on_worker(job, None) == gpu
+
+
+def test_a_file_that_appears_late_is_awaited(tmp_path):
+    threading.Timer(0.3, (tmp_path / "late").touch).start()
+    running._await_files([tmp_path / "late"])
+    assert (tmp_path / "late").exists()

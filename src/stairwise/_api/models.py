@@ -14,6 +14,7 @@ from stairwise._options.base import PathLike
 from stairwise._options.help import documents
 from stairwise._sheets.writing import check_destination, write_output
 from stairwise._study.request import SheetLike
+from stairwise._threads import load_torch
 
 if TYPE_CHECKING:
     from torch import nn
@@ -35,6 +36,7 @@ def load(folder: PathLike, *, backbone: nn.Module | None = None) -> Model:
         >>> stairwise.load(study_folder / "model").levels
         {'grade': ['0', '1', '2']}
     """
+    load_torch()
     from stairwise._model.folder import load_model
     from stairwise._model.model import Model
 
@@ -108,6 +110,7 @@ def export(model: PathLike | Model, *, out: PathLike, decoder: str | None = None
 
 
 def opened(model: PathLike | Model) -> Model:
+    load_torch()
     from stairwise._model.model import Model
 
     return model if isinstance(model, Model) else load(model)

@@ -22,6 +22,7 @@ from stairwise._study.options import NOT_IN_FIT, TEST_OPTIONS, study_options
 from stairwise._study.request import Request, SheetLike, read_request
 from stairwise._study.saved import CARD, Study
 from stairwise._study.workspace import TrainingKey, Workspace
+from stairwise._threads import load_torch, within_quota
 
 if TYPE_CHECKING:
     from stairwise._model.model import Model
@@ -68,11 +69,12 @@ def run_request(request: Request, *, caveats: Sequence[str] = ()) -> Study:
     data = read_and_warn(request)
     data = replace(data, warnings=[*caveats, *data.warnings])
     # PyTorch is loaded only now, so that a mistake in the data is reported without waiting for it.
+    load_torch()
     from stairwise._study.plan import make_plan
     from stairwise._study.run import run_study
 
     plan = make_plan(request, data, workspace)
-    with workspace.locked():
+    with workspace.locked(), within_quota():
         run_study(plan)
         study = Study(request.folder)
         write_documents(study._saved, data, gallery=request.options.selection.gallery)
@@ -119,6 +121,7 @@ def fit(
 
 
 def _fit(request: Request) -> Model:
+    load_torch()
     from stairwise._model.folder import MANIFEST, trained_with
     from stairwise._study.plan import make_plan
     from stairwise._study.resuming import refuse_changes
@@ -133,7 +136,7 @@ def _fit(request: Request) -> Model:
         refuse_changes(out, TrainingKey.model_validate(trained_with(out)), plan)
         log.info("This model is finished already.")
     else:
-        with workspace.locked():
+        with workspace.locked(), within_quota():
             grader, facts, validation = run_fit(plan)
             write_text(out / CARD, untested_card(facts, validation))
             save_grader(plan, grader, out)

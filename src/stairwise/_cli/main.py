@@ -14,7 +14,7 @@ from stairwise._cli import printing
 from stairwise._cli.exits import PARTLY_FAILED, exiting_on_errors
 from stairwise._cli.flags import flags
 from stairwise._cli.scores import print_scores
-from stairwise._cli.terminal import say, watching
+from stairwise._cli.terminal import say, watching, write_utf8
 from stairwise._errors import StairwiseError
 from stairwise._inputs.registry import prediction_options
 from stairwise._model.grades import ERROR_COLUMN
@@ -22,6 +22,7 @@ from stairwise._options.base import without_none
 from stairwise._options.groups import ScoreOptions
 from stairwise._options.help import options_of
 from stairwise._study.options import NOT_IN_FIT, study_options
+from stairwise._threads import wait_passively
 
 label_sheet = click.argument(
     "sheet", required=False, help="The label sheet, or a folder per level."
@@ -145,5 +146,7 @@ def _finish(study: stairwise.Study) -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    wait_passively()
+    write_utf8()
     # On Windows, click would otherwise expand wildcards and variables inside users' values.
     app(arguments, prog_name="stairwise", windows_expand_args=False)

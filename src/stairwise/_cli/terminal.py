@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import io
 import logging
+import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -18,6 +20,14 @@ from stairwise import _progress
 LOG_EVERY_SECONDS = 30
 # Users' text must not be read as rich's mark-up or emoji codes, nor steer the terminal.
 CONTROLS = {code: "\ufffd" for code in (*range(32), *range(127, 160)) if chr(code) not in "\n\t"}
+
+
+def write_utf8() -> None:
+    """Make redirected output UTF-8. Windows would use a code page that lacks signs such as ≥."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            encoding = None if stream.isatty() else "utf-8"
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
 
 
 def console(*, stderr: bool = False) -> Console:

@@ -29,6 +29,7 @@ from stairwise._learners.optimization import (
 from stairwise._networks.heads import StackedHeads
 from stairwise._options.recipe import NeckShape, Recipe
 from stairwise._ordinal.methods import Layout
+from stairwise._threads import small_steps
 from stairwise.torch._ops import TORCH
 
 # What is validated and kept is a running average of the weights over about this many epochs.
@@ -96,6 +97,7 @@ class _HeadTrainer:
                     kept[member] = mean[member]
 
 
+@small_steps
 def train_heads(
     features: Tensor,
     ranks: np.ndarray,

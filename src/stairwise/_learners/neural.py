@@ -23,6 +23,7 @@ from stairwise._networks.reducer import Reducer
 from stairwise._options import TrainingOptions
 from stairwise._options.recipe import NeckShape, Recipe
 from stairwise._ordinal.methods import Layout
+from stairwise._threads import within_quota
 
 log = logging.getLogger("stairwise")
 
@@ -44,6 +45,7 @@ class NetworkPredictor(Predictor):
     def of(cls, networks: list[Network]) -> Self:
         return cls(networks[0].heads.layout, networks[0].backbone, Ensemble(networks).eval())
 
+    @within_quota()
     def outputs(self, values: Values, device: torch.device) -> np.ndarray:
         source = self.encoder.prepare(values, None)
         for note in source.notes:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import logging
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -14,9 +16,36 @@ from stairwise import _progress
 from stairwise._errors import StairwiseError
 from stairwise._inputs.encoder import Batch, Source
 
+log = logging.getLogger("stairwise")
+
 
 def choose_device(name: str, *, worker: int = 0) -> torch.device:
     """Return the named device. With no index given, a cluster's workers take the GPUs in turn."""
+    device = _present_device(name, worker)
+    if device.type != "cuda":
+        return device
+    try:
+        # A GPU is counted even if its driver is too old, or PyTorch has no kernels for it.
+        torch.ones(1, device=device).add(1).item()
+    except (RuntimeError, torch.cuda.DeferredCudaCallError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        fault = (
+            f"The GPU {device} cannot be used ({cause}). Update its driver, or install a build of "
+            "PyTorch that suits it"
+        )
+        if name != "auto":
+            raise StairwiseError(f"{fault}, or give --device cpu.") from None
+        _warn_once(f"{fault}. The CPU is used instead.")
+        return torch.device("cpu")
+    return device
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    log.warning("%s", message)
+
+
+def _present_device(name: str, worker: int) -> torch.device:
     present = {"cuda": torch.cuda.device_count(), "mps": int(torch.mps.is_available()), "cpu": 1}
     if name == "auto":
         name = next(kind for kind, count in present.items() if count)

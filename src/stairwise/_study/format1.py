@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import pandas as pd
+
 # Every format-1 study.toml has all of these keys, whether or not they applied.
 DEFAULTS = {
     "features": [],
@@ -38,6 +40,20 @@ TABLES = (
 )
 # The file does not say which of these the user chose, so they count as defaults of its mode.
 RECIPE = ("epochs", "batch_size", "lr", "weight_decay", "optimizer", "schedule", "patience")
+
+
+def is_whole_table(name: str, table: pd.DataFrame, combinations: int, targets: int) -> bool:
+    """Tell whether a table has the rows that a study of so many combinations and targets writes."""
+    if name == "levels":
+        return bool((table["level"] == "(missing)").sum() >= targets)
+    if name not in ("results", "validation", "differences", "confusions"):
+        return True
+    rows = table.groupby(["backbone", "method", "decoder"]).size()
+    if len(rows) < combinations or table.empty:
+        return False
+    if name == "results":
+        return bool(table["target"].iloc[-1] == "(mean)")
+    return rows.nunique() == 1
 
 
 def separate_defaults(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:

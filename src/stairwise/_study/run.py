@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from stairwise._cohort.counts import level_counts, split_table
-from stairwise._files import write_text
+from stairwise._files import check_replaceable, write_text
 from stairwise._model.folder import save_model
 from stairwise._model.grader import Grader
 from stairwise._model.grades import GRADES, with_sheet_rows
@@ -47,6 +47,9 @@ def run_study(plan: Plan) -> None:
     trainings = train(plan)
 
     results = score_study(trainings.runs, data)
+    # A sheet that is open in Excel must stop the study while the earlier results are still whole.
+    for path in (out / GRADES, table_path(out, "results"), *out.glob("tables/*.csv")):
+        check_replaceable(path)
     # The summary marks the tables as a complete set, so it is removed first and written last.
     (out / SUMMARY).unlink(missing_ok=True)
     write_outputs(out / "predictions.parquet", trainings.runs, data)
@@ -62,6 +65,8 @@ def run_study(plan: Plan) -> None:
     history = model_history(plan, chosen.backbone, tables["results"])
     save_grader(plan, assemble(plan, chosen, results.operating_points, history), out / "model")
     summary = _summarise(plan, trainings, chosen, results.warnings, tables)
+    files = [out / SETTINGS, *(table_path(out, name) for name in tables)]
+    summary.lines = {path.name: path.read_bytes().count(b"\n") for path in files}
     write_text(out / SUMMARY, summary.model_dump_json(indent=1) + "\n")
 
 

@@ -13,6 +13,7 @@ from stairwise._inputs.registry import input_class
 from stairwise._options.base import PathLike
 from stairwise._sheets.writing import read_table
 from stairwise._study.format1 import TABLES as FORMAT_1_TABLES
+from stairwise._study.format1 import is_whole_table
 from stairwise._study.options import StudyOptions
 from stairwise._study.settings_file import read_settings
 
@@ -54,6 +55,8 @@ class Summary(BaseModel):
     tables: tuple[str, ...] = FORMAT_1_TABLES
     learners: dict[str, list[str]] = {}
     """By backbone, what each of its learners says of itself. Format 1 did not record this."""
+    lines: dict[str, int] = {}
+    """By file name, the number of lines that were written. Format 1 did not record this."""
 
 
 def table_path(folder: Path, name: str) -> Path:
@@ -78,14 +81,18 @@ class Saved:
         folder = Path(folder).expanduser()
         if not (folder / SETTINGS).is_file():
             raise StairwiseError(f"{folder} is not a study folder: it has no {SETTINGS}.")
-        asked, resolved = read_settings(folder / SETTINGS)
-        if "kind" not in resolved:
-            raise _damaged(folder, SETTINGS)
-        options = StudyOptions.of(input_class(resolved["kind"]), asked | resolved)
         try:
             summary = Summary.model_validate_json((folder / SUMMARY).read_bytes())
         except (OSError, ValueError):
             raise _damaged(folder, SUMMARY) from None
+        if _is_cut(folder / SETTINGS, summary):
+            raise _damaged(folder, SETTINGS)
+        asked, resolved = read_settings(folder / SETTINGS)
+        if "kind" not in resolved:
+            raise _damaged(folder, SETTINGS)
+        options = StudyOptions.of(input_class(resolved["kind"]), asked | resolved)
+        if not set(options.labels.target) <= set(options.labels.levels or ()):
+            raise _damaged(folder, SETTINGS)
         return cls(folder, options, summary, sheet=asked.get("sheet"))
 
     def has(self, name: str) -> bool:
@@ -97,16 +104,32 @@ class Saved:
         if name not in self.loaded:
             path = table_path(self.folder, name)
             try:
-                self.loaded[name] = read_table(path, TEXT_COLUMNS)
-            except (OSError, ValueError):
-                raise _damaged(self.folder, path.name) from None
+                table = read_table(path, TEXT_COLUMNS)
+                is_whole = not _is_cut(path, self.summary) and self._is_consistent(name, table)
+            except (OSError, ValueError, KeyError):
+                is_whole = False
+            if not is_whole:
+                raise _damaged(self.folder, path.name)
+            self.loaded[name] = table
         return self.loaded[name]
+
+    def _is_consistent(self, name: str, table: pd.DataFrame) -> bool:
+        """Check a table whose length was not recorded against the other tables."""
+        if self.summary.lines or self.summary.tables != FORMAT_1_TABLES:
+            return True
+        other = table_path(self.folder, "differences" if name == "validation" else "validation")
+        combinations = len(read_table(other, TEXT_COLUMNS))
+        return is_whole_table(name, table, combinations, len(self.options.labels.target))
+
+
+def _is_cut(path: Path, summary: Summary) -> bool:
+    return path.read_bytes().count(b"\n") < summary.lines.get(path.name, 1)
 
 
 def _damaged(folder: Path, name: str) -> StairwiseError:
     return StairwiseError(
-        f"The study in {folder} is unfinished or damaged: {name} cannot be read. Run its "
-        "`compare` command again; finished trainings are kept."
+        f"The study in {folder} is unfinished or damaged: {name} is cut short or cannot be read. "
+        "Run its `compare` command again; finished trainings are kept."
     )
 
 

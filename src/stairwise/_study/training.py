@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -23,6 +24,7 @@ from stairwise._study.selection import Candidate
 
 log = logging.getLogger("stairwise")
 
+FILES_MISSING = "the files of its trainings are not in the study's folder. Run the command again."
 CURVE_COLUMNS = ["backbone", "method", "outer", "fold", "repeat", *Epoch._fields]
 
 
@@ -45,6 +47,10 @@ def train(plan: Plan) -> Trainings:
     notes = _announce(plan, jobs)
     failures = list(dict.fromkeys(run_jobs(jobs, plan.options.runtime)))
     runs, curves = _collect(plan)
+    for name, method in product(plan.backbones, plan.methods):
+        failed = f"{method.spec} on {name} failed"
+        if (name, method) not in runs and not any(each.startswith(failed) for each in failures):
+            failures.append(f"{failed}: {FILES_MISSING}")
     if not runs:
         raise TrainingError("\n".join(["No method finished its trainings.", *failures]))
     for failure in failures:

@@ -1,12 +1,14 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
 import torch
 
 from stairwise._errors import StairwiseError
-from stairwise._inputs.text.encoder import TextEncoder, pool
+from stairwise._inputs.text.encoder import TextEncoder
 from stairwise._inputs.text.input import TextInput
+from stairwise._inputs.text.pooling import configured_poolings, pool
 from stairwise._inputs.text.values import TextValues
 
 TEXTS = TextValues(("good", "", "not good " * 20, "重度 🙂", "bad not good"))
@@ -43,6 +45,26 @@ def embed(backbone, rows=ROWS):
 def test_pooling_ignores_padding(how, expected):
     states = torch.tensor([[3.0, 1, 99], [4, 6, 5]])[..., None]
     assert pool(states, torch.tensor([[1, 1, 0], [1, 1, 1]]), how)[:, 0].tolist() == expected
+
+
+def test_weighted_poolings_and_those_of_format_1():
+    states, mask = torch.tensor([[[3.0], [6], [99]]]), torch.tensor([[1, 1, 0]])
+    assert pool(states, mask, "weightedmean").item() == (3 + 2 * 6) / 3
+    assert pool(states, mask, "mean_sqrt_len_tokens").item() == pytest.approx(9 / 2**0.5)
+    for stored in ("weightedmean", ["cls", "max"]):
+        assert configured_poolings({"pooling": stored}) == ["mean"]
+
+
+@pytest.mark.slow
+def test_several_poolings_are_joined_and_a_lost_one_is_named(encoder, tmp_path, caplog):
+    folder = shutil.copytree(encoder, tmp_path / "copy")
+    (folder / "1_Pooling/config.json").write_text('{"pooling_mode": ["cls", "mean"]}')
+    both = embed(start(folder, "finetune"))
+    assert not caplog.messages
+    shutil.rmtree(folder / "1_Pooling")
+    parts = [embed(start(each, "finetune")) for each in (encoder, folder)]
+    torch.testing.assert_close(both, torch.cat(parts, 1))
+    assert "1_Pooling/config.json" in caplog.text
 
 
 @pytest.mark.slow
@@ -82,5 +104,5 @@ def test_config_and_weights_rebuild_it_with_no_path_and_no_code(encoder):
 def test_an_incomplete_folder_is_a_clear_error(encoder, tmp_path, kept):
     for name in kept:
         (tmp_path / name).write_bytes((encoder / name).read_bytes())
-    with pytest.raises(StairwiseError, match="safetensors"):
+    with pytest.raises(StairwiseError, match=r"safetensors|holds the whole model"):
         start(tmp_path)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from pathlib import Path
 from typing import Any, Self, cast
 
@@ -13,14 +12,10 @@ from torch import Tensor, nn
 from stairwise._inputs import pretrained
 from stairwise._inputs.base import Values
 from stairwise._inputs.encoder import Batch, Encoder, Source
+from stairwise._inputs.text.pooling import configured_poolings, pool, read_optional, read_poolings
 from stairwise._inputs.text.values import TextValues
 
 MOST_TOKENS = 512
-POOLINGS = {
-    "cls": "pooling_mode_cls_token",
-    "lasttoken": "pooling_mode_lasttoken",
-    "max": "pooling_mode_max_tokens",
-}
 
 
 class TextEncoder(Encoder):
@@ -43,7 +38,8 @@ class TextEncoder(Encoder):
     @classmethod
     def load(cls, name: str, *, frozen: bool) -> Self:
         with pretrained.loading(name):
-            encoder, tokenizer, sentences, pooling = _load(name)
+            encoder, tokenizer, sentences = _load(name)
+            poolings = read_poolings(name) or ["mean"]
         length = sentences.get("max_seq_length") or min(
             tokenizer.model_max_length,
             getattr(encoder.config, "max_position_embeddings", MOST_TOKENS),
@@ -55,13 +51,15 @@ class TextEncoder(Encoder):
         # The config keys the cache of embeddings, so it must not depend on the data.
         config = {
             "layers": layers,
-            "pooling": pooling,
+            "pooling": poolings[0],
             "length": length,
             "lower_case": bool(sentences.get("do_lower_case")),
             "padding": tokenizer.pad_token_id or 0,
             "encoder": pretrained.describe(encoder),
             "tokenizer": tokenizer.backend_tokenizer.to_str(),
         }
+        if configured_poolings(config) != poolings:
+            config["poolings"] = poolings
         return cls(config, encoder)
 
     @classmethod
@@ -94,7 +92,9 @@ class TextEncoder(Encoder):
             input_ids=tokens, attention_mask=mask, output_hidden_states=bool(layers)
         )
         pooled = [pool(output.hidden_states[layer], mask, "mean") for layer in layers]
-        return torch.cat([*pooled, pool(output.last_hidden_state, mask, self.config["pooling"])], 1)
+        for how in configured_poolings(self.config):
+            pooled.append(pool(output.last_hidden_state, mask, how))
+        return torch.cat(pooled, 1)
 
     def _tokenize(self, texts: list[str]) -> tuple[list[np.ndarray], int]:
         """Return each text's token ids, and how many texts were truncated."""
@@ -117,31 +117,10 @@ class TextEncoder(Encoder):
         return torch.from_numpy(padded), torch.from_numpy(mask.astype(np.int64))
 
 
-def pool(states: Tensor, mask: Tensor, how: str) -> Tensor:
-    """(rows, tokens, width) to (rows, width), over the tokens where `mask` is 1."""
-    if how == "cls":
-        return states[:, 0]
-    if how == "lasttoken":
-        return states.take_along_dim((mask.sum(1) - 1)[:, None, None], dim=1)[:, 0]
-    if how == "max":
-        return states.masked_fill(mask[..., None] == 0, -torch.inf).amax(1)
-    return (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
-
-
-def _load(name: str) -> tuple[Any, Any, dict[str, Any], str]:
-    """The encoder, its tokenizer, and a sentence encoder's own settings and pooling."""
+def _load(name: str) -> tuple[Any, Any, dict[str, Any]]:
+    """The encoder, its tokenizer, and a sentence encoder's own settings."""
     encoder = pretrained.load(name, extra="text")
     from transformers import AutoTokenizer
-    from transformers.utils import cached_file
-
-    def optional(file: str) -> dict[str, Any]:
-        path = cached_file(
-            name,
-            file,
-            _raise_exceptions_for_missing_entries=False,
-            _raise_exceptions_for_connection_errors=False,
-        )
-        return json.loads(Path(path).read_bytes()) if path else {}
 
     tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
     if encoder.config.is_encoder_decoder:
@@ -151,7 +130,4 @@ def _load(name: str) -> tuple[Any, Any, dict[str, Any], str]:
     # transformers makes up an empty vocabulary for a folder that lacks one.
     if len(tokenizer) <= len(tokenizer.all_special_tokens):
         raise ValueError("its tokenizer's files are missing")
-    modes = optional("1_Pooling/config.json")
-    asked = [how for how, key in POOLINGS.items() if modes.get(key)]
-    pooling = asked[0] if asked else modes.get("pooling_mode", "mean")
-    return encoder, tokenizer, optional("sentence_bert_config.json"), pooling
+    return encoder, tokenizer, read_optional(name, "sentence_bert_config.json")
