@@ -33,7 +33,7 @@ def test_a_table_cut_at_a_line_end_is_named(example_study, tmp_path, name, lines
 def test_cut_settings_are_named(example_study, tmp_path, is_old, lines):
     copy = shutil.copytree(FORMAT_1 if is_old else example_study, tmp_path / "copy")
     cut(copy / "study.toml", lines)
-    with pytest.raises(StairwiseError, match=r"study\.toml is (cut short|not valid)"):
+    with pytest.raises(StairwiseError, match=r"study\.toml (cannot be read|is not valid)"):
         stairwise.report(copy)
 
 

@@ -118,7 +118,7 @@ class Saved:
         if self.summary.lines or self.summary.tables != FORMAT_1_TABLES:
             return True
         other = table_path(self.folder, "differences" if name == "validation" else "validation")
-        combinations = len(read_table(other, TEXT_COLUMNS))
+        combinations = len(other.read_bytes().splitlines()) - 1 if other.exists() else 0
         return is_whole_table(name, table, combinations, len(self.options.labels.target))
 
 
@@ -128,7 +128,7 @@ def _is_cut(path: Path, summary: Summary) -> bool:
 
 def _damaged(folder: Path, name: str) -> StairwiseError:
     return StairwiseError(
-        f"The study in {folder} is unfinished or damaged: {name} is cut short or cannot be read. "
+        f"The study in {folder} is unfinished or damaged: {name} cannot be read in full. "
         "Run its `compare` command again; finished trainings are kept."
     )
 
