@@ -6,8 +6,10 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import torch
 
 import stairwise
+from stairwise._networks.tensors import read_tensors
 
 FIXTURES = Path(__file__).parent / "fixtures"
 TABLE_STUDY = "format-1/study"
@@ -157,3 +159,21 @@ def test_a_study_takes_another_method(folder, name):
     assert before.items() < training_files(folder).items()
     assert "corn" in set(study.results["method"])
     assert_keeps_results(study, name, ["value"])
+
+
+@pytest.mark.usefixtures("no_report")
+@pytest.mark.parametrize("name", ["format-1-studies/frozen-images"], indirect=True)
+def test_a_frozen_study_that_ignored_flip_keeps_its_recipe(folder, name, caplog):
+    settings, key = folder / "study.toml", folder / "trainings" / "plan.json"
+    settings.write_text(settings.read_text().replace("flip = false", "flip = true"))
+    key.write_text(key.read_text().replace('"flip": false', '"flip": true'))
+    stairwise.compare(config=settings, out=folder)
+    assert_study_grades_as_it_did(folder, name)
+    assert "keeps the recipe of the release that began it" in caplog.text
+
+    # The folder now has format 2. A method trained in it must still get the release's weights.
+    (path,) = folder.glob("trainings/*/condor/outer0.safetensors")
+    released = read_tensors(path)
+    path.unlink()
+    stairwise.compare(config=settings, methods="corn", out=folder)
+    torch.testing.assert_close(read_tensors(path), released, rtol=0, atol=1e-3)

@@ -69,7 +69,7 @@ class FitKeywords(PredictKeywords, total=False):
     noise: float | None
     """Fine-tuning: the SD of pixel noise. Default: 0.0003922."""
     flip: bool | None
-    """Fine-tuning: mirror half of the images, left to right. Default: False."""
+    """Train on mirror images too, and average over both to grade. Default: False."""
     features: str | Sequence[str] | None
     """Table columns: a,b or 'rest' for all not otherwise named."""
     categories: str | Sequence[str] | None

@@ -117,7 +117,7 @@ def test_an_option_that_does_not_apply(kind, name, value, plain_study, warnings_
     ("kind", "foreign"),
     [
         ("table", AUGMENTATION | {"size", "channels", "steps"}),
-        ("frozen", AUGMENTATION | {"steps"}),
+        ("frozen", AUGMENTATION - {"flip"} | {"steps"}),
         ("series", AUGMENTATION | {"size", "channels"}),
         ("split", {"test"}),
     ],

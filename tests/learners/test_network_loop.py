@@ -1,4 +1,5 @@
 import copy
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -162,3 +163,53 @@ def test_a_gpu_learns_resumes_and_never_waits_inside_an_epoch(
     _, curve = train(network, source, tmp_path / "a", recipe, device)
     assert len(epochs) == 8
     assert curve[-1].train_loss < 0.7 * curve[0].train_loss
+
+
+def test_warming_up_scales_the_schedule_linearly():
+    optimizer, rates = make_optimizer([torch.zeros(1)], RECIPE, CPU), []
+    for done in (0, 0.05, 0.1, 0.2, 0.9):
+        set_rate(optimizer, replace(RECIPE, schedule="constant", warmup=0.2), done)
+        rates.append(optimizer.param_groups[0]["lr"] / RECIPE.lr)
+    assert rates == pytest.approx([0, 0.25, 0.5, 1, 1])
+
+
+def test_averaged_weights_follow_every_step_and_survive_a_stop(network, source, tmp_path):
+    recipe = replace(RECIPE, epochs=2, averaging=0.4)  # Four of the ten steps.
+    plain = copy.deepcopy(network)
+    expected = plain.heads.weights[0].detach().clone()
+
+    def follow(amount):
+        if amount:
+            expected.lerp_(plain.heads.weights[0].detach(), 1 / 4)
+
+    options = {"seed": 0, "device": CPU, "checkpoint": tmp_path / "a", "advance": follow}
+    network_loop.train_network(
+        plain, source, RANKS, FOLD, recipe=replace(recipe, averaging=0), **options
+    )
+    with pytest.raises(KeyboardInterrupt):
+        train(network, source, tmp_path / "b", recipe, advance=interrupt_at(0.65))
+    averaged, _ = train(network, source, tmp_path / "b", recipe)
+    torch.testing.assert_close(averaged.heads.weights[0], expected)
+
+
+def test_a_restored_checkpoint_keeps_no_tensor_of_its_file(network, source, tmp_path, monkeypatch):
+    train(network, source, tmp_path / "a", replace(RECIPE, epochs=1, patience=2))
+    mapped, read = [], network_loop.read_tensors
+
+    def watched(*arguments):
+        tensors = read(*arguments)
+        mapped.extend(weakref.ref(tensor) for tensor in tensors.values())
+        return tensors
+
+    monkeypatch.setattr(network_loop, "read_tensors", watched)
+    optimizer = make_optimizer(network.parameters(), RECIPE, CPU)
+    state = network_loop._Checkpoint(network, network, optimizer)
+    state.restore(tmp_path / "a")
+    assert state.best
+    assert all(reference() is None for reference in mapped)
+
+
+@pytest.mark.parametrize("has_triton", [True, False])
+def test_a_long_training_is_compiled_only_with_triton(network, monkeypatch, has_triton):
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: object() if has_triton else None)
+    assert network_loop.should_compile(network, 10**6, torch.device("cuda")) == has_triton

@@ -56,6 +56,14 @@ class Encoder(nn.Module, ABC):
         """Return a random variation of a training batch, on the batch's device."""
         return batch
 
+    def mirror(self, batch: Batch) -> Batch:
+        """Return the batch mirrored left to right, for an input that has sides."""
+        return batch
+
+    def zoom(self, batch: Batch) -> Batch:
+        """Return the centre of each case at the scale of a typical training crop, if it has one."""
+        return batch
+
     def example_batch(self, rows: int, generator: torch.Generator) -> dict[str, Tensor]:
         """Draw inputs that span what the encoder may be given, by their names in an ONNX file."""
         raise StairwiseError(

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,8 @@ from torch import Tensor
 
 from stairwise import _progress
 from stairwise._cache import RowCache, cache_root
-from stairwise._inputs.encoder import Encoder
+from stairwise._cohort.splits import Fold
+from stairwise._inputs.encoder import Encoder, Source
 from stairwise._learners.base import Job
 from stairwise._networks.passes import apply
 from stairwise._networks.reducer import Reducer
@@ -25,16 +27,56 @@ REDUCER_ROWS = 10_000
 Embeddings = Callable[[np.ndarray], Tensor]
 
 
+@dataclass(frozen=True)
+class Features:
+    """What the heads read.
+
+    Attributes:
+        values: Shaped (reductions, views, cases, width). There is one reduction for all folds, or
+            one for each. The views are a case and, perhaps, its mirror image.
+        fold_reducers: Each fold's reducer, where the folds have their own.
+    """
+
+    values: Tensor
+    fold_reducers: Sequence[Reducer] = ()
+
+    def as_rows(
+        self, ranks: np.ndarray, folds: Sequence[Fold]
+    ) -> tuple[Tensor, np.ndarray, list[Fold]]:
+        """Give each reduction and view of a case a row. Return features, ranks and folds."""
+        reductions, views, cases, _ = self.values.shape
+        positions = np.arange(reductions * views * cases).reshape(reductions, views, cases)
+        by_fold = np.broadcast_to(positions, (len(folds), views, cases))
+        row_folds = [
+            Fold(rows[:, fold.train].ravel(), rows[:, fold.val].ravel())
+            for rows, fold in zip(by_fold, folds, strict=True)
+        ]
+        return self.values.flatten(0, 2), np.tile(ranks, (reductions * views, 1)), row_folds
+
+
 def embedding_cache(encoder: Encoder, cache: Path | None, device_type: str) -> RowCache:
     # A GPU rounds differently from a CPU, so each has its own embeddings.
     recipe = {"backbone": digest(encoder.state_dict(), encoder.config), "device": device_type}
     return RowCache(cache_root(cache), "embeddings", recipe, np.float32)
 
 
-def embed(job: Job, device: torch.device) -> Embeddings:
+def mirrored_source(encoder: Encoder, source: Source) -> Source:
+    keys = source.keys and [f"{key}-mirrored" for key in source.keys]
+    return replace(source, take=lambda rows: encoder.mirror(source.take(rows)), keys=keys)
+
+
+def embed_views(job: Job, device: torch.device, *, mirror: bool) -> list[Embeddings]:
+    """Embed the cases and, if that is asked, their mirror images."""
+    plain = embed(job, device)
+    return [plain, embed(job, device, mirrored=True)] if mirror else [plain]
+
+
+def embed(job: Job, device: torch.device, *, mirrored: bool = False) -> Embeddings:
     """Compute the features that the cache lacks, and return a function from positions to them."""
     encoder = job.load_encoder().to(device)
     source = encoder.prepare(job.cohort.values, job.runtime.cache)
+    if mirrored:
+        source = mirrored_source(encoder, source)
     if source.keys is None:
         features = apply(encoder, source, np.arange(source.rows), device)
         return lambda rows: features[rows]
@@ -49,19 +91,46 @@ def embed(job: Job, device: torch.device) -> Embeddings:
     return lambda rows: torch.from_numpy(stored.take(rows))
 
 
-def reduced_features(job: Job, device: torch.device, components: int | None) -> Tensor:
+def reduced_features(
+    job: Job, device: torch.device, components: int | None, *, mirror: bool, per_fold: bool
+) -> Features:
     """Return every case's features, reduced to their principal components if that is asked."""
-    embeddings, positions = embed(job, device), np.arange(len(job.cohort))
+    views, positions = embed_views(job, device, mirror=mirror), np.arange(len(job.cohort))
     if not components:
-        return embeddings(positions)
+        return Features(torch.stack([view(positions) for view in views])[None].to(device))
+    reducers = (_fold_reducers if per_fold else _shared_reducer)(job, views, components)
+    values = torch.empty(len(reducers), len(views), len(positions), reducers[0].components)
+    for rows in np.split(positions, range(SHARD_ROWS, len(positions), SHARD_ROWS)):
+        for view_index, view in enumerate(views):
+            embeddings = view(rows)
+            values[:, view_index, rows] = torch.stack([each(embeddings) for each in reducers])
+    return Features(values.to(device), reducers if per_fold else ())
+
+
+def _fold_reducers(job: Job, views: list[Embeddings], components: int) -> list[Reducer]:
+    """Fit a reducer to each fold's training cases.
+
+    The few cases of a small set lie wholly within their own components, and new cases do not. Had
+    the validation cases shaped the components, calibration would be fitted to outputs that are
+    larger than a new case's.
+    """
+    folds = job.partition.folds
+    # The folds' heads are stacked, so they need one width.
+    components = min(components, *(len(views) * len(fold.train) - 1 for fold in folds))
+    return [
+        Reducer.fit(torch.cat([view(fold.train) for view in views]), components) for fold in folds
+    ]
+
+
+def _shared_reducer(job: Job, views: list[Embeddings], components: int) -> list[Reducer]:
     # The reducer is saved, because methods that are added later must read the same features.
     path = job.folder.reducer(job.partition.outer)
     if not path.exists():
-        sample = np.sort(np.random.default_rng(0).permutation(job.partition.fitting)[:REDUCER_ROWS])
-        write_tensors(path, Reducer.fit(embeddings(sample), components).state_dict())
-    reducer = read_reducer(path)
-    shards = np.split(positions, range(SHARD_ROWS, len(positions), SHARD_ROWS))
-    return torch.cat([reducer(embeddings(rows)) for rows in shards])
+        shuffled = np.random.default_rng(0).permutation(job.partition.fitting)
+        sample = np.sort(shuffled[: REDUCER_ROWS // len(views)])
+        reducer = Reducer.fit(torch.cat([view(sample) for view in views]), components)
+        write_tensors(path, reducer.state_dict())
+    return [read_reducer(path)]
 
 
 def read_reducer(path: Path) -> Reducer:

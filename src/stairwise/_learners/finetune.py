@@ -28,7 +28,18 @@ class FineTuner(NeuralLearner):
     name = "finetune"
 
     def describe(self) -> str:
-        return f"{self._describe_head()} It was trained together with the backbone."
+        sentences = [f"{self._describe_head()} It was trained together with the backbone."]
+        if self.recipe.warmup:
+            sentences.append(
+                f"The learning rate rose linearly over the first {self.recipe.warmup:.0%} of the "
+                "steps."
+            )
+        if self.recipe.averaging:
+            sentences.append(
+                "The weights that were validated and kept were an exponential moving average over "
+                f"about {self.recipe.averaging:.0%} of the steps."
+            )
+        return " ".join([*sentences, *self._describe_views()])
 
     def divide(self, job: Job) -> list[Job]:
         members = range(len(job.member_folds))
@@ -56,6 +67,7 @@ class FineTuner(NeuralLearner):
             checkpoint=checkpoint,
             advance=advance,
         )
+        network.views = self.views
         held_out = np.concatenate([fold.val, job.partition.test])
         val, test = np.split(apply(network, source, held_out, device).numpy(), [len(fold.val)], 1)
         yield Trained(method, network.state_dict(), [val[0]], test, [curve])
@@ -78,6 +90,7 @@ class FineTuner(NeuralLearner):
         networks = [self._network(job, layout) for _ in weights]
         for network, state in zip(networks, weights, strict=True):
             network.load_state_dict(state)
+            network.views = self.views
         return NetworkPredictor.of(networks)
 
     def _network(self, job: Job, layout: Layout) -> Network:

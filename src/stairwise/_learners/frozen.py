@@ -2,24 +2,38 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from stairwise._inputs.encoder import Encoder, Source
 from stairwise._learners.base import Failure, Job, Predictor, Workload
-from stairwise._learners.embeddings import embed, embedding_cache, read_reducer, reduced_features
+from stairwise._learners.embeddings import (
+    Features,
+    embed_views,
+    embedding_cache,
+    mirrored_source,
+    read_reducer,
+    reduced_features,
+)
 from stairwise._learners.files import Trained
 from stairwise._learners.head_loop import (
     AVERAGED_EPOCHS,
     MOST_AVERAGED_STEPS,
     ROWS_AT_ONCE,
+    TrainedHeads,
     train_heads,
 )
+from stairwise._learners.linear_heads import PENALTIES, fit_linear_heads
 from stairwise._learners.neural import NetworkPredictor, NeuralLearner, weight_bytes
+from stairwise._learners.optimization import class_weights
 from stairwise._networks.heads import StackedHeads
 from stairwise._networks.network import Network
+from stairwise._networks.reducer import absorb_reducers
+from stairwise._options.recipe import NeckShape
 from stairwise._ordinal.methods import Layout
 from stairwise._progress import Advance
 
@@ -34,61 +48,104 @@ class HeadLearner(NeuralLearner):
     name = "frozen"
 
     def describe(self) -> str:
-        reduction = ""
+        sentences = []
+        if self.recipe.mirror:
+            sentences.append("Each training image was also used mirrored, left to right.")
         if self.neck.components:
-            reduction = (
+            rows = "without labels or test rows"
+            if self.recipe.reduce_per_fold:
+                rows = "without labels on the training rows of each fold"
+            sentences.append(
                 f"Features were standardised and reduced to at most {self.neck.components} "
-                "principal components (PCA, not whitened), fitted without labels or test rows. "
+                f"principal components (PCA, not whitened), fitted {rows}."
             )
-        return (
-            f"{reduction}{self._describe_head()} The weights that were validated and kept were an "
+        sentences.append(
+            f"{self._describe_head()} The weights that were validated and kept were an "
             f"exponential moving average over about {AVERAGED_EPOCHS} epochs (at most "
             f"{MOST_AVERAGED_STEPS} steps). Biases and thresholds had no weight decay."
         )
+        if self.recipe.choose_head:
+            sentences.append(
+                "For each method, linear heads were also fitted by L-BFGS, with L2 penalties that "
+                f"fell in half decades from {PENALTIES[0]:.3g} to no less than {PENALTIES[-1]:g}. "
+                "Of all these heads, the one with the lowest mean validation loss was kept."
+            )
+        return " ".join([*sentences, *self._describe_views()])
 
     def prepare(self, job: Job, device: torch.device) -> None:
-        embed(job, device)
+        embed_views(job, device, mirror=self.recipe.mirror)
 
     def fit(self, job: Job, device: torch.device, advance: Advance) -> Iterator[Trained | Failure]:
-        features = reduced_features(job, device, self.neck.components).to(device)
+        recipe = self.recipe
+        features = reduced_features(
+            job, device, self.neck.components, mirror=recipe.mirror, per_fold=recipe.reduce_per_fold
+        )
         for result in train_heads(
-            features,
-            job.cohort.ranks,
-            job.partition.folds,
+            *features.as_rows(job.cohort.ranks, job.partition.folds),
             [job.layout(method) for method in job.methods],
             neck=self.neck,
-            recipe=self.recipe,
+            recipe=recipe,
             seed=job.seed,
             repeats=job.repeats,
             advance=advance,
         ):
-            heads, method = result.heads, result.heads.layout.method
-            if result.failure:
-                yield Failure(method, result.failure)
+            chosen = self._or_linear(result, job, features) if recipe.choose_head else result
+            heads, method = chosen.heads, chosen.heads.layout.method
+            if chosen.failure:
+                yield Failure(method, chosen.failure)
                 continue
-            parts = [heads(part) for part in features.split(ROWS_AT_ONCE)]
-            outputs = torch.cat(parts, dim=1).cpu().numpy()
+            outputs = _outputs(heads, features)
             val = [outputs[member, fold.val] for member, fold in enumerate(job.member_folds)]
+            if features.fold_reducers:
+                heads = absorb_reducers(heads, features.fold_reducers)
             test = outputs[:, job.partition.test]
-            yield Trained(method, heads.state_dict(), val, test, result.curves)
+            yield Trained(method, heads.state_dict(), val, test, chosen.curves)
+
+    def _or_linear(self, trained: TrainedHeads, job: Job, features: Features) -> TrainedHeads:
+        """Return linear heads in place of the trained ones, if their validation loss is lower."""
+        rows, ranks, folds = features.as_rows(job.cohort.ranks, job.partition.folds)
+        layout, training = trained.heads.layout, job.cohort.ranks[job.partition.fitting]
+        weights = class_weights(training, layout.num_levels, self.recipe.class_weight, rows.device)
+        linear, loss = fit_linear_heads(rows, ranks, folds, layout, weights)
+        if loss >= (math.inf if trained.failure else trained.val_loss):
+            return trained
+        # A linear fit draws no random numbers, so its repeats are equal.
+        return TrainedHeads(linear.repeated(job.repeats), curves=[])
 
     def workload(self, jobs: list[Job], encoder: Encoder, source: Source, device: str) -> Workload:
         job = jobs[0]
         store = embedding_cache(encoder, job.runtime.cache, device)
-        uncached = len(store.missing(source.keys)) if source.keys else 0
+        views = [source, mirrored_source(encoder, source)] if self.recipe.mirror else [source]
+        uncached = sum(len(store.missing(view.keys)) for view in views if view.keys)
         trainings = sum(each.trainings for each in jobs)
-        labels = len(job.partition.folds[0].train) * len(job.cohort.scales)
+        labels = len(views) * len(job.partition.folds[0].train) * len(job.cohort.scales)
+        head_bytes = HEAD_BYTES
+        if self.recipe.reduce_per_fold:
+            head_bytes += 4 * encoder.width * sum(self.neck.hidden)
         return Workload(
             passes=uncached,
             seconds=trainings * labels * HEAD_SECONDS,
-            disk=2 * weight_bytes(encoder) + 4 * uncached * encoder.width + trainings * HEAD_BYTES,
+            disk=2 * weight_bytes(encoder) + 4 * uncached * encoder.width + trainings * head_bytes,
         )
 
     def predictor(self, job: Job, layout: Layout, weights: list[dict[str, Tensor]]) -> Predictor:
-        encoder, reducer = job.load_encoder(), None
-        if self.neck.components:
+        encoder, reducer, (state,) = job.load_encoder(), None, weights
+        if self.neck.components and not self.recipe.reduce_per_fold:
             reducer = read_reducer(job.folder.reducer(job.partition.outer))
         width = reducer.components if reducer else encoder.width
-        heads = StackedHeads(len(job.member_folds), width, self.neck, layout)
-        heads.load_state_dict(weights[0])
-        return NetworkPredictor.of([Network(encoder, reducer, heads)])
+        linear_was_chosen = self.recipe.choose_head and "weights.1" not in state
+        neck = NeckShape() if linear_was_chosen else self.neck
+        heads = StackedHeads(len(job.member_folds), width, neck, layout)
+        heads.load_state_dict(state)
+        return NetworkPredictor.of([Network(encoder, reducer, heads, self.views)])
+
+
+def _outputs(heads: StackedHeads, features: Features) -> np.ndarray:
+    """Compute each member's outputs for all cases, averaged over the views."""
+    parts = []
+    for part in features.values.split(ROWS_AT_ONCE, dim=2):
+        views = part.unbind(dim=1)
+        if len(part) > 1:
+            views = part.repeat_interleave(heads.copies // len(part), dim=0).unbind(dim=1)
+        parts.append(torch.stack([heads(view) for view in views]).mean(dim=0))
+    return torch.cat(parts, dim=1).cpu().numpy()

@@ -48,6 +48,11 @@ class TrainedHeads:
     curves: list[list[Epoch]]
     failure: str | None = None
 
+    @property
+    def val_loss(self) -> float:
+        """The mean validation loss of the copies, as they were kept."""
+        return float(np.mean([min(point.val_loss for point in curve) for curve in self.curves]))
+
 
 class _HeadTrainer:
     """One method's heads while they train."""
@@ -124,7 +129,7 @@ def train_heads(
     longest = max(len(fold.train) for fold in folds)
     batch_size = min(recipe.batch_size, longest)
     steps = math.ceil(longest / batch_size)
-    val_rows, val_labels = _padded([fold.val for fold in members], labels)
+    val_rows, val_labels = padded_rows([fold.val for fold in members], labels)
     generator = torch.Generator(device).manual_seed(derive_seed(seed))
 
     def mask(width: int, share: float) -> Tensor:
@@ -171,7 +176,7 @@ def train_heads(
     yield from (trainer.result for trainer in active)
 
 
-def _padded(parts: Sequence[np.ndarray], labels: Tensor) -> tuple[Tensor, Tensor]:
+def padded_rows(parts: Sequence[np.ndarray], labels: Tensor) -> tuple[Tensor, Tensor]:
     """Pad sets of rows to one length. Return them and their labels, which are -1 on the padding."""
     longest = max(map(len, parts))
     rows = torch.from_numpy(np.stack([np.resize(part, longest) for part in parts]))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import importlib.util
 import math
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import Tensor
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from stairwise import _progress
 from stairwise._cohort.splits import Fold
@@ -36,9 +39,13 @@ COMPILE_FROM_STEPS = 30_000
 
 @dataclass
 class _Checkpoint:
-    """All that the next epoch depends on. It needs no random state, as each epoch seeds its own."""
+    """All that the next epoch depends on. It needs no random state, as each epoch seeds its own.
+
+    `validated` is the moving average of the network, or else the network itself.
+    """
 
     network: Network
+    validated: Network
     optimizer: torch.optim.Optimizer
     curve: list[Epoch] = field(default_factory=list)
     best: dict[str, Tensor] = field(default_factory=dict)
@@ -51,13 +58,18 @@ class _Checkpoint:
 
     def save(self, path: Path) -> None:
         tensors = prefixed("network.", self.network.state_dict()) | prefixed("best.", self.best)
+        if self.validated is not self.network:
+            tensors |= prefixed("average.", self.validated.state_dict())
         for index, moments in self.optimizer.state_dict()["state"].items():
             tensors |= prefixed(f"optimizer.{index}.", moments)
         write_tensors(path, tensors, self.curve)
 
     def restore(self, path: Path) -> None:
         self.curve = [Epoch(*point) for point in read_note(path)]
-        self.best = read_tensors(path, "best.")
+        # Windows cannot replace a file while tensors that are mapped from it are alive.
+        self.best = {name: value.clone() for name, value in read_tensors(path, "best.").items()}
+        if self.validated is not self.network:
+            self.validated.load_state_dict(read_tensors(path, "average."))
         self.network.load_state_dict(read_tensors(path, "network."))
         parameters = list(self.network.parameters())
         moments: dict[int, dict[str, Tensor]] = {}
@@ -94,9 +106,10 @@ def train_network(
     batch_size = min(recipe.batch_size, len(fold.train))
     steps = math.ceil(len(fold.train) / batch_size)
     total = steps * recipe.epochs
-    state = _Checkpoint(
-        network, make_optimizer(network.parameters(), recipe, device, capturable=on_gpu)
-    )
+    optimizer = make_optimizer(network.parameters(), recipe, device, capturable=on_gpu)
+    state = _Checkpoint(network, copy.deepcopy(network) if recipe.averaging else network, optimizer)
+    averages, currents = _float_tensors(state.validated), _float_tensors(network)
+    update_average = get_ema_multi_avg_fn(1 - 1 / max(recipe.averaging * total, 1))
     if checkpoint.exists():
         state.restore(checkpoint)
         advance(len(state.curve) / recipe.epochs)
@@ -105,8 +118,8 @@ def train_network(
         with torch.autocast(device.type, enabled=False):
             return layout.loss(TORCH, outputs[0], truth, class_weights=weights)
 
-    worth_compiling = on_gpu and total >= COMPILE_FROM_STEPS and network.backbone.compilable
-    forward = torch.compile(network, dynamic=False) if worth_compiling else network
+    compiled = should_compile(network, total, device)
+    forward = torch.compile(network, dynamic=False) if compiled else network
     step = Step(lambda truth, *batch: loss(forward(*batch), truth), state.optimizer, device)
 
     while len(state.curve) < recipe.epochs and state.stale_epochs < (recipe.patience or math.inf):
@@ -120,20 +133,34 @@ def train_network(
         for index, batch in enumerate(batches(source, order, device)):
             set_rate(state.optimizer, recipe, (epoch * steps + index) / total)
             step(truths[index], *network.backbone.augment(batch, generator))
+            if recipe.averaging:
+                update_average(averages, currents, None)
             advance(1 / total)
 
         with mixed_precision(device):
-            outputs = apply(network, source, fold.val, device).to(device)
+            outputs = apply(state.validated, source, fold.val, device).to(device)
         point = Epoch(epoch + 1, step.total.item() / steps, loss(outputs, labels[fold.val]).item())
         if not np.isfinite(point).all():
             checkpoint.unlink(missing_ok=True)
             raise TrainingError(DIVERGED)
         state.curve.append(point)
         if recipe.patience and not state.stale_epochs:
-            state.best = {name: value.clone() for name, value in network.state_dict().items()}
+            state.best = {
+                name: value.clone() for name, value in state.validated.state_dict().items()
+            }
         state.save(checkpoint)
 
     advance(1 - len(state.curve) / recipe.epochs)
-    if state.best:
-        network.load_state_dict(state.best)
+    network.load_state_dict(state.best or state.validated.state_dict())
     return state.curve
+
+
+def should_compile(network: Network, steps: int, device: torch.device) -> bool:
+    """Compiling for a GPU needs Triton, which PyTorch does not bring along on Windows."""
+    pays = device.type == "cuda" and steps >= COMPILE_FROM_STEPS and network.backbone.compilable
+    return pays and importlib.util.find_spec("triton") is not None
+
+
+def _float_tensors(network: Network) -> list[Tensor]:
+    """List the weights and the statistics of batch normalisation, but no counters or indices."""
+    return [tensor for tensor in network.state_dict().values() if tensor.is_floating_point()]

@@ -17,11 +17,11 @@ from stairwise._inputs.base import Backbone, Values
 from stairwise._inputs.encoder import Encoder
 from stairwise._learners.base import Learner, Predictor
 from stairwise._networks.heads import StackedHeads
-from stairwise._networks.network import Ensemble, Network
+from stairwise._networks.network import ONE_VIEW, Ensemble, Network, Views
 from stairwise._networks.passes import apply
 from stairwise._networks.reducer import Reducer
 from stairwise._options import TrainingOptions
-from stairwise._options.recipe import NeckShape, Recipe
+from stairwise._options.recipe import RECIPE_OPTIONS, NeckShape, Recipe
 from stairwise._ordinal.methods import Layout
 from stairwise._threads import within_quota
 
@@ -35,6 +35,7 @@ class Architecture(BaseModel):
     copies: int = Field(ge=1, le=10_000)
     components: int | None
     neck: NeckShape
+    views: Views = ONE_VIEW
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,7 @@ class NetworkPredictor(Predictor):
             copies=first.heads.copies,
             components=first.heads.in_features if first.reducer else None,
             neck=first.heads.neck,
+            views=first.views,
         ).model_dump(mode="json")
 
     def tensors(self) -> dict[str, Tensor]:
@@ -82,7 +84,21 @@ class NeuralLearner(Learner):
         return cls(backbone.recipe.overridden(options, name), backbone.neck)
 
     def key(self) -> dict[str, Any]:
-        return asdict(self.recipe)
+        recipe = asdict(self.recipe)
+        return {name: value for name, value in recipe.items() if value or name in RECIPE_OPTIONS}
+
+    @property
+    def views(self) -> Views:
+        return Views(mirror=self.recipe.mirror, zoom=self.recipe.zoom)
+
+    def _describe_views(self) -> list[str]:
+        if self.views == ONE_VIEW:
+            return []
+        views = "each image and its mirror image"
+        if self.views.zoom:
+            mirrors = ", and their mirror images" if self.views.mirror else ""
+            views = f"each image and its centre at the mean area of the training crops{mirrors}"
+        return [f"In validation, testing and grading, outputs were averaged over {views}."]
 
     def _describe_head(self) -> str:
         neck = self.neck
@@ -111,7 +127,7 @@ class NeuralLearner(Learner):
             reducer = Reducer(encoder.width, shape.components) if shape.components else None
             width = shape.components or encoder.width
             heads = StackedHeads(shape.copies, width, shape.neck, layout)
-            networks.append(Network(encoder, reducer, heads))
+            networks.append(Network(encoder, reducer, heads, shape.views))
         predictor = NetworkPredictor.of(networks)
         predictor.ensemble.load_state_dict(tensors)
         return predictor

@@ -62,6 +62,8 @@ def make_optimizer(
 def set_rate(optimizer: torch.optim.Optimizer, recipe: Recipe, done: float) -> None:
     """Follow the schedule, where `done` is the share of all steps taken."""
     rate = recipe.lr * ((1 + math.cos(math.pi * done)) / 2 if recipe.schedule == "cosine" else 1)
+    if done < recipe.warmup:
+        rate *= done / recipe.warmup
     for group in optimizer.param_groups:
         if isinstance(group["lr"], Tensor):
             group["lr"].fill_(rate)

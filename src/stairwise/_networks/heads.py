@@ -41,6 +41,13 @@ class StackedHeads(nn.Module):
                 bound = weight.shape[1] ** -0.5
                 weight[copy].uniform_(-bound, bound, generator=generator)
 
+    def repeated(self, times: int) -> StackedHeads:
+        """Return heads in which each of these copies stands several times in a row."""
+        heads = StackedHeads(self.copies * times, self.in_features, self.neck, self.layout)
+        state = {name: each.repeat_interleave(times, 0) for name, each in self.state_dict().items()}
+        heads.load_state_dict(state, assign=True)
+        return heads.requires_grad_(False)
+
     def forward(self, features: Tensor, masks: Sequence[Tensor] = ()) -> Tensor:
         """Features (rows, in) or (copies, rows, in) to outputs (copies, rows, width).
 

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
+
+from stairwise._networks.heads import StackedHeads
 
 
 class Reducer(nn.Module):
@@ -18,7 +22,7 @@ class Reducer(nn.Module):
 
     @classmethod
     def fit(cls, features: Tensor, components: int) -> Reducer:
-        """Fit on training rows. No label is used, so the folds can share one."""
+        """Fit on training rows. No label is used."""
         rows, width = features.shape
         reducer = cls(width, max(1, min(components, width, rows - 1)))
         spread, mean = torch.std_mean(features, dim=0, correction=0)
@@ -37,3 +41,20 @@ class Reducer(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         return (features - self.mean) @ self.projection
+
+
+def absorb_reducers(heads: StackedHeads, reducers: Sequence[Reducer]) -> StackedHeads:
+    """Multiply each fold's reducer into the first layer of its heads, which then need none.
+
+    The product is much smaller than the reducers. The heads must have no linear path.
+    """
+    state = {name: tensor.cpu() for name, tensor in heads.state_dict().items()}
+    repeats = heads.copies // len(reducers)
+    by_copy = [reducer for reducer in reducers for _ in range(repeats)]
+    pairs = zip(by_copy, state["weights.0"], strict=True)
+    weights = torch.stack([reducer.projection @ weight for reducer, weight in pairs])
+    means = torch.stack([reducer.mean for reducer in by_copy])[:, None]
+    state |= {"weights.0": weights, "biases.0": state["biases.0"] - means @ weights}
+    absorbed = StackedHeads(heads.copies, weights.shape[1], heads.neck, heads.layout)
+    absorbed.load_state_dict(state)
+    return absorbed

@@ -9,10 +9,26 @@ from typing import Literal
 from stairwise._options.base import without_none
 from stairwise._options.groups import TrainingOptions
 
+# With more training rows than this, linear heads gain nothing, and shared components do no harm.
+SMALL_SET = 2000
+
 
 @dataclass(frozen=True)
 class Recipe:
-    """The resolved training options of one backbone. All its methods share them."""
+    """How one backbone is trained. All its methods share it.
+
+    The first fields are the resolved training options. The others are refinements, which have no
+    flag of their own. A study records those that it uses, and keeps to them when it is resumed.
+
+    Attributes:
+        choose_head: Whether validation may choose a penalised linear head in place of the neck.
+        reduce_per_fold: Whether each fold has its own scaling and principal components.
+        mirror: Whether outputs are averaged over a case and its mirror image. Heads on frozen
+            features then train on both.
+        zoom: Whether outputs are also averaged over a central crop.
+        warmup: The share of the steps over which the learning rate rises from zero.
+        averaging: The share of the steps over which a network's weights are averaged.
+    """
 
     epochs: int
     batch_size: int
@@ -22,13 +38,27 @@ class Recipe:
     schedule: Literal["cosine", "constant"] = "constant"
     patience: int | None = None
     class_weight: Literal["balanced"] | None = None
+    choose_head: bool = False
+    reduce_per_fold: bool = False
+    mirror: bool = False
+    zoom: bool = False
+    warmup: float = 0.0
+    averaging: float = 0.0
 
     @classmethod
     def for_heads(cls, rows: int) -> Recipe:
         """The default for heads on frozen features. More rows get larger batches and less decay."""
         batch_size = min(max(2 ** round(math.log2(max(rows, 1) / 40)), 32), 512)
         decay = round(min(2.0, 20_000 / max(rows, 1)), 3)
-        return cls(epochs=100, batch_size=batch_size, lr=2e-3, weight_decay=decay, patience=5)
+        return cls(
+            epochs=100,
+            batch_size=batch_size,
+            lr=2e-3,
+            weight_decay=decay,
+            patience=5,
+            choose_head=rows <= SMALL_SET,
+            reduce_per_fold=rows <= SMALL_SET,
+        )
 
     def overridden(self, options: TrainingOptions, backbone: str) -> Recipe:
         """Return this recipe with the user's choices in place of its defaults."""
@@ -38,7 +68,13 @@ class Recipe:
         return replace(self, **without_none(chosen))
 
 
-RECIPE_OPTIONS = tuple(field.name for field in fields(Recipe))
+RECIPE_OPTIONS = tuple(
+    each.name for each in fields(Recipe) if each.name in TrainingOptions.model_fields
+)
+REFINEMENTS = {
+    each.name: each.default for each in fields(Recipe) if each.name not in RECIPE_OPTIONS
+}
+"""Each refinement, with the value under which it is not used."""
 
 
 @dataclass(frozen=True)

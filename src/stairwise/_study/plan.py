@@ -25,6 +25,7 @@ from stairwise._options.recipe import RECIPE_OPTIONS
 from stairwise._ordinal.methods import Method
 from stairwise._study.data import StudyData
 from stairwise._study.options import NOT_IN_FIT, StudyOptions
+from stairwise._study.refinements import as_requested, refine
 from stairwise._study.request import Request
 from stairwise._study.workspace import Workspace
 
@@ -160,4 +161,5 @@ def make_plan(request: Request, data: StudyData, workspace: Workspace) -> Plan:
             backbones[name] = dict.fromkeys(data.partitions, start(name, data.partitions[0]))
         else:
             backbones[name] = {partition: start(name, partition) for partition in data.partitions}
+    backbones = refine(backbones, lambda name, recipe: as_requested(recipe, name, request))
     return Plan(request, data, options, workspace, request.methods, backbones)

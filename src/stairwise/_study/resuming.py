@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import logging
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,9 +20,13 @@ from stairwise._options import (
     TrainingOptions,
     flag,
 )
+from stairwise._options.recipe import REFINEMENTS
 from stairwise._ordinal.methods import get_method, method_to_json
 from stairwise._study.plan import Plan
+from stairwise._study.refinements import as_recorded, refine
 from stairwise._study.workspace import TrainingKey
+
+log = logging.getLogger("stairwise")
 
 # `fit` deletes its trainings, so its model cannot be chosen again by other values of these.
 FIXED_BY_FIT = ("metric", "costs", "coverage", *OperatingPointOptions.model_fields)
@@ -32,6 +37,7 @@ def training_key(plan: Plan) -> TrainingKey:
     input = plan.options.input
     names = {*_options_of_training(plan), *LabelOptions.model_fields, *SplitOptions.model_fields}
     names |= type(input).model_fields.keys() - input.path_options
+    names |= REFINEMENTS.keys()
     settings = {name: value for name, value in plan.resolved.items() if name in names}
     data = dict(plan.data.hashes)
     if input.pretrained:
@@ -55,18 +61,24 @@ def resume(plan: Plan) -> Plan:
         # There is nothing to lose, and the remedy for a failure is usually another setting.
         workspace.clear()
     elif stored:
+        plan = _with_recorded_refinements(plan, stored)
         if stored.command == plan.command == "compare":
             given = {method.spec: method for method in plan.methods}
             earlier = {spec: given.get(spec) or get_method(spec) for spec in stored.methods}
             plan = replace(plan, methods=tuple((earlier | given).values()))
         refuse_changes(workspace.out, stored, plan)
+        if stored.settings.get("flip") and not stored.settings.get("mirror"):
+            log.warning(
+                "This study keeps the recipe of the release that began it, in which --flip only "
+                "varied the images of a fine-tuning. Give --out a new folder to use it in full."
+            )
     workspace.write_key(training_key(plan))
     return plan
 
 
 def refuse_changes(out: Path, before: TrainingKey, plan: Plan) -> None:
     """Raise an error that names each way in which the plan's trainings differ from earlier ones."""
-    now = training_key(plan)
+    now = training_key(_with_recorded_refinements(plan, before))
     changed = [
         name for name, value in now.settings.items() if before.settings.get(name, value) != value
     ]
@@ -97,6 +109,11 @@ def refuse_changes(out: Path, before: TrainingKey, plan: Plan) -> None:
             f"{out} holds other work:\n{lines}"
             "Give --out a new folder, or go back to the earlier settings and data."
         )
+
+
+def _with_recorded_refinements(plan: Plan, stored: TrainingKey) -> Plan:
+    backbones = refine(plan.backbones, lambda _, recipe: as_recorded(recipe, stored))
+    return replace(plan, backbones=backbones)
 
 
 def _options_of_training(plan: Plan) -> set[str]:

@@ -9,7 +9,7 @@ from timm.models._hub import save_for_hf
 from torch.nn import functional
 
 import stairwise
-from stairwise._inputs.image.encoder import ImageEncoder
+from stairwise._inputs.image.encoder import ImageEncoder, pool_by_slices
 from stairwise._inputs.image.input import ImageInput
 from stairwise._inputs.image.trunks import first_convolution
 from stairwise._options.recipe import Recipe
@@ -127,3 +127,10 @@ def test_the_papers_backbones_load_pretrained_and_train(
     }
     graded = stairwise.predict(tmp_path / "s" / "model", sheet, root=phantom_sheet.parent)
     assert graded["congestion_predicted"].notna().all()
+
+
+@pytest.mark.parametrize("shape", [(14, 14), (7, 7), (5, 9), (8, 8), (4, 3)])
+def test_the_pooling_for_apple_gpus_equals_adaptive_pooling(shape):
+    maps = torch.randn(2, 3, *shape, generator=torch.Generator().manual_seed(0))
+    expected = torch.nn.functional.adaptive_avg_pool2d(maps, 4)
+    torch.testing.assert_close(pool_by_slices(maps, 4), expected)

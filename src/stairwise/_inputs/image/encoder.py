@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from pathlib import Path
 from typing import Any, Self, cast
 
@@ -73,6 +74,14 @@ class ImageEncoder(Encoder):
         augmentation = Augmentation(**self.config["augmentation"])
         return (augmentation(_to_unit_range(batch[0]), self.config["size"], generator),)
 
+    def mirror(self, batch: Batch) -> Batch:
+        return (_to_unit_range(batch[0]).flip(-1),)
+
+    def zoom(self, batch: Batch) -> Batch:
+        side, mean_area = self.config["side"], (1 + self.config["augmentation"]["crop"]) / 2
+        margin = round(side * (1 - math.sqrt(mean_area)) / 2)
+        return (batch[0][..., margin : side - margin, margin : side - margin],)
+
     def example_batch(self, rows: int, generator: torch.Generator) -> dict[str, Tensor]:
         coarse = torch.rand(rows, self.config["channels"], 6, 6, generator=generator)
         return {"image": functional.interpolate(coarse, self.config["side"], mode="bilinear")}
@@ -128,4 +137,18 @@ def _to_unit_range(images: Tensor) -> Tensor:
 def _pool(maps: Tensor, grid: int) -> Tensor:
     if grid == 1:
         return maps.mean(dim=(2, 3))
-    return functional.adaptive_avg_pool2d(maps, min(grid, maps.shape[-1])).flatten(1)
+    grid = min(grid, maps.shape[-1])
+    # Apple's MPS refuses adaptive pooling unless the grid divides the map.
+    pool = pool_by_slices if maps.device.type == "mps" else functional.adaptive_avg_pool2d
+    return pool(maps, grid).flatten(1)
+
+
+def pool_by_slices(maps: Tensor, grid: int) -> Tensor:
+    """Compute `adaptive_avg_pool2d` as the means of its windows, one axis after the other."""
+    for axis in (-2, -1):
+        length, means = maps.shape[axis], []
+        for cell in range(grid):
+            start, stop = cell * length // grid, math.ceil((cell + 1) * length / grid)
+            means.append(maps.narrow(axis, start, stop - start).mean(dim=axis))
+        maps = torch.stack(means, dim=axis)
+    return maps

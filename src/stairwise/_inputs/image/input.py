@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import math
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, cast
 
@@ -52,7 +53,7 @@ class ImageInput(Input):
     crop: float = option(0.08, "Fine-tuning: the least share of the area kept.", gt=0, le=1)
     brightness: float = option(0.4, "Fine-tuning: vary brightness by this share.", ge=0, le=1)
     noise: float = option(0.1 / 255, "Fine-tuning: the SD of pixel noise.", ge=0, le=1)
-    flip: bool = option(False, "Fine-tuning: mirror half of the images, left to right.")
+    flip: bool = option(False, "Train on mirror images too, and average over both to grade.")
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -62,7 +63,9 @@ class ImageInput(Input):
 
     @classmethod
     def applicable_options(cls, mode: Mode) -> set[str]:
-        return set(cls.model_fields).difference(AUGMENTATIONS if mode == "frozen" else ())
+        if mode == "frozen":
+            return set(cls.model_fields).difference(AUGMENTATIONS) | {"flip"}
+        return set(cls.model_fields)
 
     @classmethod
     def implied_options(cls, source: Path) -> dict[str, Any]:
@@ -125,11 +128,12 @@ class ImageInput(Input):
                 f"{origin}, frozen. It was read at {trunk.stages_read()}, and each feature map "
                 f"was averaged whole and on a {grid} × {grid} grid."
             )
-            return Backbone(encoder, about, Recipe.for_heads(rows), EMBEDDING_NECK)
+            recipe = replace(Recipe.for_heads(rows), mirror=self.flip)
+            return Backbone(encoder, about, recipe, EMBEDDING_NECK)
         is_transformer = any("Attention" in type(part).__name__ for part in trunk.modules())
         lr = 5e-5 if is_transformer else 5e-4
         recipe = Recipe(epochs=30, batch_size=32, lr=lr, weight_decay=0.01, schedule="cosine")
-        return Backbone(encoder, f"{origin}, fine-tuned.", recipe)
+        return Backbone(encoder, f"{origin}, fine-tuned.", replace(recipe, mirror=self.flip))
 
     @classmethod
     def restore(cls, config: dict[str, Any], module: nn.Module | None) -> Encoder:
