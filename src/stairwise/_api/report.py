@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from stairwise._errors import StairwiseError
-from stairwise._files import write_text
 from stairwise._options import SelectionOptions
 from stairwise._options.base import PathLike
 from stairwise._report.card import model_card
+from stairwise._report.card_file import write_card
 from stairwise._report.page import write_report
 from stairwise._study.data import StudyData, read_study_data
 from stairwise._study.saved import CARD, Saved
@@ -19,6 +19,8 @@ from stairwise._study.workspace import Workspace
 
 def report(folder: PathLike, *, gallery: int = 0) -> Path:
     """Draw a study's report and model card again, from its saved results.
+
+    A model card that you have edited is kept.
 
     Args:
         folder: The study's folder.
@@ -39,7 +41,7 @@ def report(folder: PathLike, *, gallery: int = 0) -> Path:
 
 def write_documents(study: Saved, data: StudyData | None, *, gallery: int) -> Path:
     if (study.folder / "model").is_dir():
-        write_text(study.folder / "model" / CARD, model_card(study))
+        write_card(study.folder / "model" / CARD, model_card(study))
     return write_report(study, gallery=_gallery(study, data, gallery) if data else ())
 
 

@@ -9,21 +9,67 @@ import numpy as np
 from stairwise._cohort.cohort import Cohort
 from stairwise._evaluation.details import labelled_cases
 from stairwise._evaluation.predictions import ModelPredictions
+from stairwise._ordinal.metrics.resampling import FEW_GROUPS
 
 MOST_LEVELS_NAMED = 8
 # A measured coverage gets a warning if it is this many standard errors below its aim.
 COVERAGE_SLACK = 3
+# A group gets a warning if it has this share of the test rows, and twice an even share.
+DOMINANT_SHARE = 1 / 3
+# A decoder gets a warning if more than this share of its grades are not the likeliest level.
+UNLIKELY_SHARE = 0.25
 
 
 def cautions(
     predictions: Mapping[str, ModelPredictions], cohort: Cohort, coverage: float
 ) -> Iterator[str]:
     """Yield the warnings. `coverage` is what the ranges of levels aim at."""
+    yield from _dominant_group(cohort)
+    yield from _sparse_targets(cohort)
+    yield from _unlikely_grades(predictions, cohort)
     for target, positions, truth, own in labelled_cases(predictions, cohort):
         groups = len(np.unique(cohort.groups[positions]))
         yield from _about_target(target, cohort.scales[target].levels, truth, own, groups, coverage)
     if len(np.unique(cohort.groups)) == 1:
         yield "The test set is one group, which cannot be resampled: there are no intervals."
+
+
+def _dominant_group(cohort: Cohort) -> Iterator[str]:
+    sizes = np.unique(cohort.groups, return_counts=True)[1]
+    largest = sizes.max(initial=0)
+    if len(sizes) > 1 and largest >= max(DOMINANT_SHARE, 2 / len(sizes)) * len(cohort):
+        yield (
+            f"One group has {largest:,} of the {len(cohort):,} test rows. Every row counts alike, "
+            f"so the scores say much about it and little about the other {len(sizes) - 1:,}."
+        )
+
+
+def _sparse_targets(cohort: Cohort) -> Iterator[str]:
+    """Warn of a target with far fewer test rows than another, since both weigh alike in a mean."""
+    labelled = {target: ranks >= 0 for target, ranks in cohort.labels.items()}
+    most = max(known.sum() for known in labelled.values())
+    for target, known in labelled.items():
+        if 0 < known.sum() <= most / 2 and len(np.unique(cohort.groups[known])) < FEW_GROUPS:
+            yield (
+                f"The target {target!r} has a label in only {known.sum():,} of the "
+                f"{len(cohort):,} test rows, yet it counts as much as any other in the mean of "
+                "the targets. Quote each target's own scores instead."
+            )
+
+
+def _unlikely_grades(predictions: Mapping[str, ModelPredictions], cohort: Cohort) -> Iterator[str]:
+    unlikely = np.concatenate(
+        [
+            own.ranks[0, 0] != own.probabilities[0].argmax(axis=1)
+            for *_, own in labelled_cases(predictions, cohort)
+        ]
+    )
+    if unlikely.sum() > UNLIKELY_SHARE * len(unlikely):
+        yield (
+            f"In {unlikely.mean():.0%} of its test grades, the model does not give the level that "
+            "it finds likeliest, because its decoder has another aim. For the likeliest level, "
+            "grade with --decoder mode."
+        )
 
 
 def _about_target(

@@ -51,6 +51,7 @@ class TableColumn(NamedTuple):
         cells: The text that a reader sees.
         data: The unrounded values behind the cells, by the name of their column in the CSV file.
         style: How the cells are set. "stacked" puts an interval on a line below its estimate.
+            "sentences" wrap in every format.
         bold: The indices of the cells to set in bold.
         shades: A background intensity from 0 to 1 for each cell.
     """
@@ -58,7 +59,7 @@ class TableColumn(NamedTuple):
     title: str
     cells: Sequence[str]
     data: Mapping[str, Sequence[object]]
-    style: Literal["number", "stacked", "place", "name", "prose"] = "number"
+    style: Literal["number", "stacked", "place", "name", "prose", "sentences"] = "number"
     bold: Sequence[int] = ()
     shades: Sequence[float] = ()
 
@@ -73,12 +74,17 @@ class Table(NamedTuple):
 
 
 class Drawing(NamedTuple):
-    """A finished figure, `inches` wide. It downloads as a file called `name`."""
+    """A finished figure, `inches` wide. It downloads as files called `name`.
+
+    `png` has 300 dots per inch, for journals. `preview` is a lighter PNG, for the Word file.
+    """
 
     name: str
     caption: str
     svg: str
     inches: float
+    png: bytes
+    preview: bytes
 
 
 class CaseCard(NamedTuple):

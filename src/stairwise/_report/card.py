@@ -8,6 +8,7 @@ from stairwise._report.findings import Findings, scales
 from stairwise._report.formatting import counted, listed, number, percent
 from stairwise._report.glossary import NOT_A_DEVICE, term
 from stairwise._report.headline import cautions, opening
+from stairwise._report.references import references_in
 from stairwise._report.sections.data import counts_table
 from stairwise._report.sections.recommended import score_tables
 from stairwise._report.table_formats import escape_markdown, to_markdown
@@ -39,7 +40,8 @@ def untested_card(study: Saved, validation: float) -> str:
         f"The data were {counted(summary.rows, options.input.noun)}.",
         methods_text.split_sentence(options, summary.folds, tested=False),
         methods_text.grouping_sentence(options),
-        summary.backbones[summary.backbone],
+        options.input.describe(options.mode),
+        *methods_text.backbone_sentences(summary, summary.backbone),
     ]
     return _card(study, scores=[score], methods=[" ".join(methods)], warnings=summary.warnings)
 
@@ -75,7 +77,7 @@ def _card(
     if summary.decoder.startswith("max-kappa") or summary.decoder == "cut-points":
         limits.append("Its decoder was fitted to how common each level was in these data.")
     if options.input.pretrained:
-        limits.append(f"{methods_text.NOT_THE_PAPERS_WEIGHTS} They keep their own licence.")
+        limits.append("The backbone's pretrained weights keep their own licence.")
     blocks = [
         f"# Model card: {escape_markdown(listed(options.labels.target))}",
         f"**{NOT_A_DEVICE}**",
@@ -90,6 +92,8 @@ def _card(
         "## Limits",
         _bullets(limits),
     ]
+    if references := references_in(" ".join(methods)):
+        blocks += ["## References", _bullets(map(str, references))]
     return "\n\n".join(blocks) + "\n"
 
 

@@ -1,4 +1,4 @@
-"""What all figures share: the style, layout in inches, and conversion to SVG."""
+"""What all figures share: the style, layout in inches, and conversion to SVG and PNG."""
 
 import io
 import re
@@ -7,10 +7,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 import matplotlib.style
+import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
+from PIL import Image
 
 from stairwise._report.blocks import Drawing
 
@@ -31,6 +34,8 @@ PALETTE = [
 ]
 PAGE_WIDTH, ROW_HEIGHT = 9.4, 0.205  # inches
 FONT_SIZE = 9
+PRINT_DPI = 300
+PALETTE_SIZE = 256
 
 _STYLE = {
     "svg.fonttype": "none",
@@ -87,7 +92,7 @@ def text_width(labels: Iterable[str], weight: str = "normal") -> float:
 
 
 def to_drawing(figure: Figure, name: str, caption: str) -> Drawing:
-    """Convert a figure to SVG that can stand inline, and is the same on every run."""
+    """Convert a figure to SVG that can stand inline, and to PNG. Both are the same on every run."""
     buffer = io.StringIO()
     with matplotlib.rc_context({"svg.hashsalt": name}):
         no_metadata = dict.fromkeys(["Creator", "Date", "Format", "Type"])
@@ -95,4 +100,22 @@ def to_drawing(figure: Figure, name: str, caption: str) -> Drawing:
     svg = buffer.getvalue()
     # Every figure numbers its groups from one, and ids must be unique within the page.
     svg = re.sub(r'<g id="[^"]*"', "<g", svg[svg.index("<svg") :])
-    return Drawing(name, caption, re.sub(r"\s*\n\s*", " ", svg), figure.get_figwidth())
+    svg = re.sub(r"\s*\n\s*", " ", svg)
+    figure.set_dpi(PRINT_DPI)
+    canvas = FigureCanvasAgg(figure)
+    canvas.draw()
+    image = Image.frombuffer("RGBA", canvas.get_width_height(), canvas.buffer_rgba()).convert("RGB")
+    png, preview = _png(image, PRINT_DPI), _png(image.reduce(2), PRINT_DPI // 2)
+    return Drawing(name, caption, svg, figure.get_figwidth(), png, preview)
+
+
+def _png(image: Image.Image, dpi: int) -> bytes:
+    """Encode with a palette, which takes a third of the time and space of full colour."""
+    indexed = image.quantize(PALETTE_SIZE, Image.Quantize.FASTOCTREE)
+    # Each entry is a mean of near colours, which would leave the background faintly grey.
+    colours = np.reshape(indexed.getpalette() or [], (-1, 3)).astype(np.uint8)
+    colours[indexed.getpixel((0, 0))] = image.getpixel((0, 0))
+    indexed.putpalette(colours.tobytes())
+    buffer = io.BytesIO()
+    indexed.save(buffer, "PNG", dpi=(dpi, dpi))
+    return buffer.getvalue()

@@ -8,6 +8,7 @@ import pandas as pd
 
 from stairwise._cohort.counts import MISSING_LEVEL
 from stairwise._ordinal.decoders.registry import PAPER_DECODERS
+from stairwise._ordinal.methods.registry import PAPER
 from stairwise._ordinal.metrics import KAPPAS, LOWER_IS_BETTER
 from stairwise._ordinal.metrics.grades import MEAN
 from stairwise._report.formatting import Score, counted
@@ -31,12 +32,14 @@ class Findings:
         subject: What `recommended` scores, in words.
         ensemble_clause: For a caption; it says that predictions were averaged, if they were.
         mean_clause: For a caption; it says that scores are means over targets, if they are.
+        sections_above: By id, the label of each section that the report holds so far.
     """
 
     def __init__(self, study: Saved, gallery: Sequence[tuple[str, bytes | None]] = ()) -> None:
         self.study, self.gallery = study, gallery
         self.options = options = study.options
         self.summary = summary = study.summary
+        self.sections_above: dict[str, str] = {}
 
         self.metric: str = options.selection.metric
         self.targets = options.labels.target
@@ -92,6 +95,12 @@ class Findings:
         """The framework paper's rows and each method's best decoder."""
         best = set(self.best_of_each)
         return [row for row in self.rows if row in best or row.decoder in PAPER_DECODERS]
+
+    @cached_property
+    def paper_rows(self) -> list[Combination]:
+        """The rows that the framework paper also has, in order of validation score."""
+        rows = self.combinations
+        return [row for row in rows if row.method in PAPER and row.decoder in PAPER_DECODERS]
 
     def compared(self, backbone: str) -> list[Combination]:
         """The rows of a backbone's table. Every backbone gets the same methods and decoders."""

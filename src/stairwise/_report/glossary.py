@@ -1,7 +1,9 @@
 """The names and meanings of metrics and decoders, and the nouns for the user's data."""
 
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
+from stairwise._ordinal.methods import get_method, method_names
 from stairwise._study.options import StudyOptions
 
 NOT_A_DEVICE = (
@@ -61,7 +63,7 @@ DECODERS = {
     "max-kappa": "The level that serves unweighted kappa best, given the probabilities.",
     "max-kappa-linear": "The level that serves linear kappa best, given the probabilities.",
     "max-kappa-quadratic": "The level that serves quadratic kappa best, given the probabilities.",
-    "cut-points": "Cut points on a single score, tuned on validation rows.",
+    "cut-points": "The level between cut points on the expected level, tuned on validation rows.",
     "cost": "The level with the least expected cost, by the cost matrix that was given.",
 }
 
@@ -71,6 +73,16 @@ def term(metric: str) -> Term:
     family = metric.partition(":")[0]
     known = METRICS.get(family) or THRESHOLD_METRICS.get(family)
     return known or (Term(family, "", is_percentage=family == "recall"))
+
+
+def method_meanings(specs: Iterable[str]) -> dict[str, str]:
+    """Each method's summary. A user's own method has one only if this process registered it."""
+    known = [spec for spec in specs if spec.partition(":")[0] in method_names()]
+    return {spec: get_method(spec).summary for spec in sorted(known)}
+
+
+def decoder_meanings(names: Collection[str]) -> dict[str, str]:
+    return {name: meaning for name, meaning in DECODERS.items() if name in names}
 
 
 def group_noun(options: StudyOptions) -> str:

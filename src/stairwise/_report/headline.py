@@ -1,20 +1,25 @@
-"""The opening sentences: which model, how good it is, its lead, and its decoder's trade-off."""
+"""The opening sentences: what the grader is and how good, then its lead and its decoder's price."""
 
 import math
-from collections import Counter
 
-from stairwise._ordinal.decoders.registry import PAPER_DECODERS
-from stairwise._ordinal.methods.registry import PAPER
 from stairwise._ordinal.metrics import KAPPAS, LOWER_IS_BETTER
+from stairwise._report.contest import lead
 from stairwise._report.findings import Findings
-from stairwise._report.formatting import counted, interval, listed, number, with_interval
+from stairwise._report.formatting import counted, listed, number, with_interval
 from stairwise._report.glossary import term
+from stairwise._report.weaknesses import weaknesses
+
+MOST_TARGETS_NAMED = 3
 
 
 def opening(findings: Findings) -> list[str]:
-    """The study in a few plain sentences, without its warnings."""
-    sentences = [_model(findings), _test_score(findings), _lead(findings), _trade_off(findings)]
-    return [sentence for sentence in sentences if sentence]
+    """The study in a few short paragraphs, without its warnings."""
+    paragraphs = [
+        [_purpose(findings), _model(findings)],
+        [_test_score(findings), _errors(findings)],
+        [lead(findings), _trade_off(findings)],
+    ]
+    return [" ".join(filter(None, sentences)) for sentences in paragraphs if any(sentences)]
 
 
 def cautions(findings: Findings) -> list[str]:
@@ -25,15 +30,27 @@ def cautions(findings: Findings) -> list[str]:
         # The error message is omitted, because it may hold the path of a patient's file.
         failed = dict.fromkeys(failure.partition(" failed")[0] for failure in summary.failures)
         notes.append(f"Left out of the comparison, because a training failed: {listed(failed)}.")
-    return list(dict.fromkeys([*notes, *summary.warnings]))
+    return list(dict.fromkeys([*notes, *weaknesses(findings), *summary.warnings]))
+
+
+def _purpose(findings: Findings) -> str:
+    targets = findings.targets
+    few = len(targets) <= MOST_TARGETS_NAMED
+    graded = listed(targets) if few else counted(len(targets), "target")
+    text = f"The recommended model grades {graded} from {findings.source}"
+    scales = set(map(tuple, findings.levels.values())) if findings.study.has("levels") else set()
+    if len(scales) != 1:
+        return f"{text}."
+    (levels,) = scales
+    return f"{text}, on {len(levels)} levels from “{levels[0]}” to “{levels[-1]}”."
 
 
 def _model(findings: Findings) -> str:
     backbone, method, decoder = findings.saved
-    text = (
-        f"The recommended model uses the {method} method and the {decoder} decoder, on the "
-        f"{backbone} backbone"
+    base = (
+        f"the pretrained network {backbone}" if findings.pretrained else f"the {backbone} backbone"
     )
+    text = f"It is built on {base}, with the {method} method and the {decoder} decoder"
     if findings.nested:
         return f"{text}. It was refitted on all the data and is not itself tested."
     if len(findings.rows) == 1:
@@ -62,59 +79,27 @@ def _test_score(findings: Findings) -> str:
         )
     if metric in KAPPAS and score.low <= 0:
         return f"{text}. This does not show agreement beyond chance."
+    if metric in KAPPAS:
+        return f"{text}; 1 is perfect agreement with the labels, and 0 is chance."
     return text + ("; lower is better." if metric in LOWER_IS_BETTER else ".")
 
 
-def _lead(findings: Findings) -> str:
-    verdicts = Counter(findings.verdict(row) for row in findings.differences)
-    others = verdicts.total()
-    if verdicts["undefined"] == others:
-        return ""
-    among = counted(others, "combination" if findings.nested else "other combination")
-    if verdicts["worse"] == others:
-        return f"Its lead is clear: it beat all {among} by more than chance."
-    if verdicts["not distinguishable"] == others:
-        return (
-            f"It has no clear lead: in this test it is not distinguishable from any of the {among}."
-        )
-    parts = []
-    for verdict in ("better", "not distinguishable", "worse", "undefined"):
-        if count := verdicts[verdict]:
-            words = "not distinguishable from it" if verdict == "not distinguishable" else verdict
-            parts.append(f"{count:,} {'is' if count == 1 else 'are'} {words}")
-    start = "It has no clear lead over its nearest rivals"
-    if verdicts["better"]:
-        start = "It did not come first in the test"
-    return f"{start}: of {among}, {listed(parts)}.{_against_the_paper(findings)}"
-
-
-def _against_the_paper(findings: Findings) -> str:
-    """Compare with the paper's best row. It is chosen on validation data, to avoid bias."""
-    papers = (row for row in findings.rows if row.method in PAPER and row.decoder in PAPER_DECODERS)
-    rival = next(papers, None)
-    if rival is None or findings.verdict(rival) in ("recommended", "undefined"):
-        return ""
-    gap = findings.differences[rival]
+def _errors(findings: Findings) -> str:
+    exact, near, mae = (
+        number(findings.score(findings.recommended, metric).value, metric)
+        for metric in ("accuracy", "within-one", "mae")
+    )
+    subject = "Averaged over the targets, it" if findings.several_targets else "It"
     return (
-        f" Of those in the framework paper (Wienholt et al.), {findings.label(rival)} did best in "
-        f"validation, and is {findings.verdict(rival)} in the test (difference "
-        f"{number(gap.value, findings.metric, signed=True)}, "
-        f"95% CI {interval(gap, findings.metric, signed=True)})."
+        f"{subject} grades {exact} of {findings.row_noun}s exactly right, and {near} within one "
+        f"level. Its mean absolute error (MAE) is {mae} levels."
     )
 
 
 def _trade_off(findings: Findings) -> str:
-    accuracy, mae = (
-        findings.score(findings.recommended, name).value for name in ("accuracy", "mae")
-    )
-    whose = "Averaged over the targets, its" if findings.several_targets else "Its"
-    text = (
-        f"{whose} accuracy is {number(accuracy, 'accuracy')}, and its mean absolute error (MAE) is "
-        f"{number(mae)} levels."
-    )
     saved, median = findings.saved, findings.saved._replace(decoder="median")
     if median == saved or median not in findings.validation:
-        return text
+        return ""
     changes = []
     for metric in dict.fromkeys([findings.metric, "accuracy", "mae"]):
         # Subtract the rounded values, so that the result agrees with the printed tables.
@@ -125,7 +110,7 @@ def _trade_off(findings: Findings) -> str:
             amount = f"{100 * size:.1f} points" if term(metric).is_percentage else number(size)
             changes.append(f"{verb} {term(metric).name} by {amount}")
     if not changes:
-        return text
+        return ""
     subject = f"the {saved.decoder} decoder" if findings.nested else "its decoder"
     method = f" of {saved.method}" if findings.nested else ""
-    return f"{text} Compared with the plain median{method}, {subject} {listed(changes)}."
+    return f"Compared with the plain median{method}, {subject} {listed(changes)}."

@@ -3,21 +3,23 @@
 from collections.abc import Iterator
 
 from stairwise._cohort.counts import MISSING_LEVEL
+from stairwise._ordinal.decoders.registry import MAX_KAPPA, PAPER_DECODERS
 from stairwise._report.findings import Findings, split_titles
 from stairwise._report.formatting import counted, listed, percent
-from stairwise._report.glossary import group_noun, term
+from stairwise._report.glossary import decoder_meanings, group_noun, term
+from stairwise._report.references import cite, cited_backbone, cited_method
 from stairwise._study.options import StudyOptions
+from stairwise._study.saved import Summary
 
 OPTIMIZERS = {"adamw": "AdamW", "adam": "Adam", "sgd": "SGD"}
 NOT_THE_PAPERS_WEIGHTS = (
-    "Pretrained weights are the backbones' published ones, not the framework paper's own "
-    "(Wienholt et al.)."
+    "Pretrained weights are the backbones' published ones, not the framework paper's own."
 )
 
 
 def methods_paragraphs(findings: Findings) -> list[str]:
-    """Three paragraphs: the data, the training, and the statistics."""
-    paragraphs = (_data(findings), _training(findings), _statistics(findings))
+    """Four paragraphs: the data, the training, the step to grades, and the statistics."""
+    paragraphs = [write(findings) for write in (_data, _training, _grading, _statistics)]
     return [" ".join(filter(None, sentences)) for sentences in paragraphs]
 
 
@@ -50,6 +52,12 @@ def grouping_sentence(options: StudyOptions) -> str:
     return f"No grouping was given, so each {options.input.noun} was taken to be independent."
 
 
+def backbone_sentences(summary: Summary, name: str) -> list[str]:
+    """One backbone, and what was trained on it."""
+    learners = summary.learners.get(name, [])
+    return [f"Backbone {cited_backbone(name)}: {summary.backbones[name]}", *learners]
+
+
 def _data(findings: Findings) -> Iterator[str]:
     options, summary = findings.options, findings.summary
     targets_by_scale: dict[tuple[str, ...], list[str]] = {}
@@ -80,12 +88,13 @@ def _training(findings: Findings) -> Iterator[str]:
     seeds = f"{options.training.repeats} seeds from" if options.training.repeats > 1 else "seed"
     yield (
         f"With stairwise {summary.versions['stairwise']} we trained "
-        f"{counted(len(methods), 'method')} ({', '.join(methods)}){same_rows}, "
+        f"{counted(len(methods), 'method')}{same_rows}, "
         f"{counted(summary.trainings, 'training')} in all ({seeds} {options.training.seed})."
     )
-    for name in findings.backbones:
-        yield f"Backbone {name}: {summary.backbones[name]}"
+    yield f"{'They were' if len(methods) > 1 else 'It was'} {listed(map(cited_method, methods))}."
     yield options.input.describe(options.mode)
+    for name in findings.backbones:
+        yield from backbone_sentences(summary, name)
     yield _recipe(findings)
     if options.training.class_weight:
         yield "Levels were weighed equally in the loss."
@@ -121,14 +130,36 @@ def _recipe(findings: Findings) -> str:
     return f"Training used {listed(parts)}. {stop}" if parts else ""
 
 
-def _statistics(findings: Findings) -> Iterator[str]:
+def _grading(findings: Findings) -> Iterator[str]:
     yield (
-        "Probabilities were calibrated, and decoders and intervals of levels (approximately "
-        f"{percent(findings.coverage)}, conformal) were fitted, on the pooled validation rows."
+        "Each method's probabilities were calibrated on the pooled validation rows, by temperature "
+        f"scaling with one bias per level ({cite('calibration')}) under a unit normal prior."
     )
+    if findings.is_ensemble:
+        yield "A model averaged the calibrated probabilities of its trainings."
+    yield (
+        "Intervals of adjacent levels were fitted on the same rows by ordinal conformal prediction "
+        f"({cite('conformal')}), aiming at {percent(findings.coverage)} coverage, and were widened "
+        "to hold the grade."
+    )
+    backbone, method, decoder = findings.saved
+    yield f"The saved model is {method} on {backbone}, with the decoder {decoder}."
+    for meaning in decoder_meanings([decoder]).values():
+        yield f"This decoder gives {meaning[0].lower()}{meaning[1:]}"
+    if decoder in MAX_KAPPA:
+        yield (
+            "That is the level with the least expected disagreement, less a multiple of the "
+            "disagreement by chance; the multiple and the levels' prevalence were fitted on the "
+            "validation rows."
+        )
+    if decoder in PAPER_DECODERS:
+        yield "It reads the raw outputs, so calibration does not change its grades."
+
+
+def _statistics(findings: Findings) -> Iterator[str]:
     metric = term(findings.metric).name
     mean = ", averaged over the targets" if findings.several_targets else ""
-    yield f"The backbone, method and decoder were chosen there too, by {metric}{mean}."
+    yield f"The backbone, method and decoder were chosen on the validation rows, by {metric}{mean}."
     if findings.nested:
         yield (
             "All of this was settled inside each outer fold, and metrics use the pooled outer "
@@ -139,9 +170,20 @@ def _statistics(findings: Findings) -> Iterator[str]:
     if findings.is_ensemble:
         yield "Trainings were scored singly (mean and SD) and with their predictions averaged."
     yield (
+        "Agreement with the labels was measured by Cohen's kappa, unweighted and with linear and "
+        f"quadratic weights ({cite('kappa', 'weighted-kappa')}), by accuracy, and by the mean "
+        "absolute error in levels."
+    )
+    yield (
         f"The 95% confidence intervals come from {findings.options.selection.resamples:,} "
-        f"bootstrap resamples of the test {findings.group_noun}s, and leave out the variation "
-        "between trainings."
+        f"bootstrap resamples of the test {findings.group_noun}s "
+        f"({cite('bootstrap', 'cluster-bootstrap') if findings.grouped else cite('bootstrap')}), "
+        "and leave out the variation between trainings."
     )
     if findings.differences:
-        yield "Paired differences were corrected for their number by the bootstrap max-T method."
+        yield (
+            "Paired differences were corrected for their number by the bootstrap max-T method "
+            f"({cite('max-t')})."
+        )
+    versions = findings.summary.versions
+    yield f"The software was {listed(f'{name} {number}' for name, number in versions.items())}."

@@ -13,6 +13,7 @@ from stairwise._report.formatting import counted, listed
 from stairwise._report.glossary import NOT_A_DEVICE
 from stairwise._report.sections import build_sections
 from stairwise._report.table_formats import to_csv, to_latex
+from stairwise._report.word import WORD_MEDIA_TYPE, to_word
 from stairwise._study.saved import Saved
 
 
@@ -34,11 +35,16 @@ def write_report(study: Saved, *, gallery: Sequence[tuple[str, bytes | None]] = 
     )
     findings = Findings(study, gallery)
     targets = findings.targets
+    graded = listed(targets) if len(targets) < 3 else counted(len(targets), "target")
+    title, subtitle = f"Grading {graded} from {findings.source}", _subtitle(findings)
+    sections = build_sections(findings)
     page = environment.get_template("report.html").render(
-        graded=listed(targets) if len(targets) < 3 else counted(len(targets), "target"),
-        source=findings.source,
-        subtitle=_subtitle(findings),
-        sections=build_sections(findings),
+        graded=graded,
+        title=title,
+        subtitle=subtitle,
+        sections=sections,
+        word=to_word(title, subtitle, sections),
+        word_type=WORD_MEDIA_TYPE,
         disclaimer=NOT_A_DEVICE,
         versions=findings.summary.versions,
     )

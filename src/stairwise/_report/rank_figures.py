@@ -20,8 +20,10 @@ def across_weightings(findings: Findings, backbone: str) -> Drawing:
     rankings = {term(metric).title: _ranking(findings, backbone, metric) for metric in KAPPAS}
     caption = (
         f"How the places in the table for {backbone} change with the weighting of kappa. A colour "
-        "is a method. Dashed lines are the framework paper's own decoders."
+        "is a method. Near places may differ by chance alone."
     )
+    if findings.paper_rows:
+        caption += " Dashed lines are the framework paper's own decoders."
     return drawing.to_drawing(_bump_chart(findings, rankings), f"places-{backbone}", caption)
 
 

@@ -8,7 +8,7 @@ from stairwise._report.blocks import Table, TableColumn
 from stairwise._sheets.escaping import guard
 
 _LINES_PER_PAGE = 40
-_LEFT_ALIGNED = ("name", "prose")
+LEFT_ALIGNED = ("name", "prose", "sentences")
 # pandas escapes only the first ten of these characters, and nothing in a caption.
 _LATEX_ESCAPES = {
     **{character: "\\" + character for character in "&%$#_{}"},
@@ -52,7 +52,7 @@ def to_latex(table: Table) -> str:
     titles = [escape_latex(column.title) for column in table.columns]
     frame = pd.DataFrame(map(_latex_cells, table.columns), index=titles).T
     styler = frame.style.hide(axis="index")
-    alignment = "".join("l" if column.style in _LEFT_ALIGNED else "r" for column in table.columns)
+    alignment = "".join(map(_latex_alignment, table.columns))
     caption = escape_latex(table.caption)
     stacked = any(column.style == "stacked" for column in table.columns)
     lines_per_row = 2 if stacked else 1
@@ -74,7 +74,7 @@ def to_markdown(table: Table) -> str:
     body = frame.to_markdown(
         index=False,
         headers=[escape_markdown(column.title) for column in table.columns],
-        colalign=["left" if column.style in _LEFT_ALIGNED else "right" for column in table.columns],
+        colalign=["left" if column.style in LEFT_ALIGNED else "right" for column in table.columns],
         disable_numparse=True,
     )
     return f"{escape_markdown(table.caption)}\n\n{body}"
@@ -93,6 +93,12 @@ def escape_latex(text: str) -> str:
 def escape_markdown(text: str) -> str:
     """Escape text for Markdown. An underscore inside a word is not markup, and is left alone."""
     return re.sub(r"[\\`*\[\]<>|$&~#]|(?<!\w)_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))
+
+
+def _latex_alignment(column: TableColumn) -> str:
+    if column.style == "sentences":
+        return r"p{0.33\linewidth}"
+    return "l" if column.style in LEFT_ALIGNED else "r"
 
 
 def _latex_cells(column: TableColumn) -> list[str]:

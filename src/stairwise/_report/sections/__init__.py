@@ -4,34 +4,42 @@ from stairwise._report.blocks import Block
 from stairwise._report.drawing import report_style
 from stairwise._report.findings import Findings
 from stairwise._report.sections.base import Section
+from stairwise._report.sections.checklists import CHECKLISTS
 from stairwise._report.sections.clinical import CLINICAL
 from stairwise._report.sections.comparison import COMPARISON
 from stairwise._report.sections.data import DATA
 from stairwise._report.sections.gallery import GALLERY
 from stairwise._report.sections.methods import METHODS
 from stairwise._report.sections.readers import READERS
-from stairwise._report.sections.recommended import RECOMMENDED
+from stairwise._report.sections.recommended import RECOMMENDED, SCORES
 from stairwise._report.sections.subgroups import SUBGROUPS
 from stairwise._report.sections.summary import SUMMARY
 from stairwise._report.sections.training import TRAINING
 
+# The grader comes first and the contest after it. The checklists point at the sections above them.
 SECTIONS = [
     SUMMARY,
     RECOMMENDED,
     CLINICAL,
     READERS,
     SUBGROUPS,
+    SCORES,
     COMPARISON,
     TRAINING,
     DATA,
     METHODS,
     GALLERY,
+    CHECKLISTS,
 ]
 
 
 def build_sections(findings: Findings) -> list[tuple[Section, list[Block]]]:
     """The sections that this study can fill, in order, each with its blocks."""
     available = [section for section in SECTIONS if all(map(findings.study.has, section.needs))]
+    built = []
     with report_style():
-        built = [(section, list(section.build(findings))) for section in available]
-    return [(section, blocks) for section, blocks in built if blocks]
+        for section in available:
+            if blocks := list(section.build(findings)):
+                built.append((section, blocks))
+                findings.sections_above[section.id] = section.link or section.id.capitalize()
+    return built

@@ -1,14 +1,16 @@
-"""The comparison: every backbone, method and decoder, laid out as in the framework paper."""
+"""The comparison: every backbone, method and decoder."""
 
 import math
 from collections.abc import Iterator, Sequence
 
 from stairwise._ordinal.metrics import KAPPAS
-from stairwise._report import blocks, rank_figures
+from stairwise._report import blocks, contest, rank_figures
 from stairwise._report.blocks import Block, Table, TableColumn
 from stairwise._report.findings import Findings, places
+from stairwise._report.forest import forest_plot
 from stairwise._report.formatting import Score, number, with_interval, with_sd
-from stairwise._report.glossary import term
+from stairwise._report.glossary import decoder_meanings, method_meanings, term
+from stairwise._report.references import cite
 from stairwise._report.sections.base import Section
 from stairwise._report.table_columns import (
     DASH,
@@ -19,32 +21,26 @@ from stairwise._report.table_columns import (
 )
 from stairwise._study.selection import Combination
 
+# With fewer rows, a bump chart shows nothing that the table does not.
+FEWEST_BUMP_ROWS = 3
+
 
 def build(findings: Findings) -> Iterator[Block]:
-    backbones = findings.backbones
-    not_averaged = ", and not averaged with the others as above" if findings.is_ensemble else ""
     yield blocks.Paragraph(
-        "These tables follow the framework paper [1]: each training is scored on its "
-        f"own{not_averaged}. They hold the paper's rows and each method's best decoder, in order "
-        "of validation score. A place says nothing of whether a gap is real; for that, see the ",
-        blocks.Span("forest plot", "a", target="summary"),
-        ".",
+        "A method is what the model is trained to give, and a decoder is the rule that turns this "
+        "into one level. Rows with unlike decoders differ in both, so a gap between them need not "
+        "be the method's."
     )
-    for backbone in backbones:
-        if len(backbones) > 1:
-            yield blocks.Heading(backbone)
-        yield _paper_table(findings, backbone, findings.overall)
-        if len(findings.compared(backbone)) > 1:
-            yield rank_figures.across_weightings(findings, backbone)
-    if len(backbones) > 1:
-        yield blocks.Heading("From one backbone to the next")
-        yield rank_figures.across_backbones(findings)
+    yield forest_plot(findings)
+    yield _glossary(findings)
+    yield from _single_trainings(findings)
+    if findings.paper_rows:
+        yield from _framework_paper(findings)
     if findings.several_targets:
         yield blocks.Heading("Target by target")
         for target in findings.targets:
-            yield blocks.Foldout(
-                target, [_paper_table(findings, name, target) for name in backbones]
-            )
+            tables = [_compared_table(findings, name, target) for name in findings.backbones]
+            yield blocks.Foldout(target, tables)
     all_title = f"All {len(findings.combinations)} combinations"
     matrices_title = "Confusion matrices of each method's best decoder"
     foldouts = [
@@ -54,9 +50,60 @@ def build(findings: Findings) -> Iterator[Block]:
     yield blocks.Panel("further", foldouts)
 
 
-def _paper_table(findings: Findings, backbone: str, target: str) -> Table:
-    """The framework paper's layout: single models, mean ± SD, and a place for each metric."""
+def _glossary(findings: Findings) -> Block:
+    meanings: list[Block] = [
+        blocks.Heading("Methods", level=4),
+        blocks.Definitions(method_meanings(findings.methods)),
+        blocks.Heading("Decoders", level=4),
+        blocks.Definitions(decoder_meanings({row.decoder for row in findings.rows})),
+    ]
+    return blocks.Foldout("What the names of methods and decoders mean", meanings)
+
+
+def _single_trainings(findings: Findings) -> Iterator[Block]:
+    backbones = findings.backbones
+    yield blocks.Heading("Each training on its own")
+    sentences = [
+        "Here each training is scored on its own.",
+        contest.two_values(findings),
+        "A place says nothing of whether a gap is real; for that, see the forest plot above.",
+    ]
+    yield blocks.Paragraph(" ".join(filter(None, sentences)))
+    charted = [name for name in backbones if len(findings.compared(name)) >= FEWEST_BUMP_ROWS]
+    for backbone in backbones:
+        if len(backbones) > 1:
+            yield blocks.Heading(backbone, level=4)
+        yield _compared_table(findings, backbone, findings.overall)
+        if backbone in charted:
+            yield rank_figures.across_weightings(findings, backbone)
+    if len(charted) > 1:
+        yield blocks.Heading("From one backbone to the next", level=4)
+        yield rank_figures.across_backbones(findings)
+
+
+def _framework_paper(findings: Findings) -> Iterator[Block]:
+    """The paper's rows alone, so that their places can be set beside the published ones."""
+    yield blocks.Heading("The framework paper's rows")
+    introduction = (
+        f"The framework paper ({cite('framework')}) ranks ten pairs of an encoding and a decoder, "
+        "which read the raw outputs with no calibration."
+    )
+    yield blocks.Paragraph(f"{introduction} {contest.against_the_paper(findings)}".strip())
+    for backbone in findings.backbones:
+        rows = [row for row in findings.paper_rows if row.backbone == backbone]
+        if len(rows) > 1:
+            yield _ranking_table(findings, rows, findings.overall, f"paper-ranking-{backbone}")
+
+
+def _compared_table(findings: Findings, backbone: str, target: str) -> Table:
     rows = findings.compared(backbone)
+    return _ranking_table(findings, rows, target, f"kappas-{backbone}-{target}")
+
+
+def _ranking_table(
+    findings: Findings, rows: Sequence[Combination], target: str, name: str
+) -> Table:
+    """Rows of one backbone as single models: mean ± SD, and a place for each metric."""
     columns = _method_and_decoder(rows)
     spread = "One training each, so there is no SD"
     for metric in dict.fromkeys([*KAPPAS, findings.metric]):
@@ -72,11 +119,12 @@ def _paper_table(findings: Findings, backbone: str, target: str) -> Table:
         columns.append(TableColumn("#", place_cells, {f"{metric} place": ranking}, "place"))
     scope = f", for {target}" if target in findings.targets else findings.mean_clause
     caption = (
-        f"Test scores of single models on {backbone}{scope}. {spread}. # is the place among the "
-        "rows shown; rows equal at three decimals share it."
+        f"Test scores of single models on {rows[0].backbone}{scope}, in order of validation "
+        f"score. {spread}. # is the place among the rows shown; rows equal at three decimals "
+        "share it."
     )
     highlighted = [index for index, row in enumerate(rows) if row == findings.saved]
-    return Table(f"kappas-{backbone}-{target}", caption, columns, highlighted)
+    return Table(name, caption, columns, highlighted)
 
 
 def _all_rows_table(findings: Findings) -> Table:

@@ -1,4 +1,4 @@
-"""The recommended model: its test scores overall, by target, by decoder and by level."""
+"""The recommended model: its grades level by level, and, as a later section, all its scores."""
 
 import math
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from stairwise._report import blocks, target_figures
 from stairwise._report.blocks import Block, Table, TableColumn
 from stairwise._report.findings import Findings
 from stairwise._report.formatting import percent, with_interval
-from stairwise._report.glossary import METRICS, term
+from stairwise._report.glossary import METRICS, decoder_meanings, method_meanings, term
 from stairwise._report.sections.base import Section
 from stairwise._report.table_columns import (
     DASH,
@@ -21,33 +21,45 @@ from stairwise._report.table_columns import (
 LEVEL_METRICS = {"recall": "Recall", "auroc": "AUROC, at least", "coverage": "Coverage"}
 
 
-def build(findings: Findings) -> Iterator[Block]:
+def build_grades(findings: Findings) -> Iterator[Block]:
+    if findings.several_targets:
+        yield _targets_table(findings)
+    for target in findings.targets:
+        parts = [target_figures.confusion(findings, target), _levels_table(findings, target)]
+        yield _of_target(findings, target, blocks.Panel("side-by-side", parts))
     yield blocks.Paragraph(_introduction(findings))
-    yield from score_tables(findings)
+    _, method, decoder = findings.saved
+    methods, decoders = method_meanings([method]), decoder_meanings([decoder])
+    yield blocks.Definitions(
+        {f"Method {name}": meaning for name, meaning in methods.items()}
+        | {f"Decoder {name}": meaning for name, meaning in decoders.items()}
+    )
+
+
+def build_scores(findings: Findings) -> Iterator[Block]:
+    yield _metrics_table(findings)
+    yield blocks.Heading("Probabilities and intervals of levels")
+    for target in findings.targets:
+        figures = [
+            target_figures.reliability(findings, target),
+            target_figures.coverage(findings, target),
+        ]
+        yield _of_target(findings, target, blocks.Panel("side-by-side", figures))
     if findings.study.has("validation"):
         yield blocks.Heading("What the decoder trades")
         yield blocks.Paragraph(
-            "A decoder turns the network's outputs into one level. Each suits a different metric, "
+            "A decoder turns the model's outputs into one level. Each suits a different metric, "
             "and ",
             blocks.Span("stairwise predict --decoder", "code"),
             " changes it with no retraining.",
         )
         yield _decoders_table(findings)
-    yield blocks.Heading("Level by level")
-    for target in findings.targets:
-        figures = [
-            target_figures.confusion(findings, target),
-            target_figures.reliability(findings, target),
-            target_figures.coverage(findings, target),
-        ]
-        details: list[Block] = [
-            blocks.Panel("side-by-side", figures),
-            _levels_table(findings, target),
-        ]
-        if findings.several_targets:
-            yield blocks.Foldout(target, details, is_open=target == findings.targets[0])
-        else:
-            yield from details
+
+
+def _of_target(findings: Findings, target: str, block: Block) -> Block:
+    if not findings.several_targets:
+        return block
+    return blocks.Foldout(target, [block], is_open=target == findings.targets[0])
 
 
 def score_tables(findings: Findings) -> Iterator[Table]:
@@ -66,10 +78,10 @@ def _introduction(findings: Findings) -> str:
             f"{model}, is what the same procedure chose on all the data."
         )
     averaged = ", with its trainings averaged" if findings.is_ensemble else ""
-    return (
-        f"These scores are of the saved model, {model}{averaged}. They are the ones to quote: the "
-        "best row on the test set is partly best by luck."
-    )
+    text = f"These scores are of the saved model, {model}{averaged}."
+    if not findings.combinations:
+        return text
+    return f"{text} Quote them: the best row of the comparison below is partly best by luck."
 
 
 def _metrics_table(findings: Findings) -> Table:
@@ -121,7 +133,7 @@ def _levels_table(findings: Findings, target: str) -> Table:
     for metric, title in LEVEL_METRICS.items():
         scores = findings.level_scores(metric, target)
         cells = [DASH if math.isnan(each.value) else with_interval(each, metric) for each in scores]
-        columns.append(TableColumn(title, cells, score_data(scores, metric)))
+        columns.append(TableColumn(title, cells, score_data(scores, metric), "stacked"))
     caption = (
         f"Each level of {target}. Recall is the share of its test {findings.row_noun}s that "
         "were given that level, and coverage the share whose interval of levels holds it (the aim "
@@ -136,5 +148,8 @@ def _interval_note(findings: Findings) -> str:
     return f"In brackets, 95% confidence intervals from resampling {findings.group_noun}s."
 
 
-NEEDS = ("results", "confusions", "reliability", "levels")
-RECOMMENDED = Section("model", "The recommended model", "Recommended model", NEEDS, build)
+NEEDS = ("results", "confusions", "levels")
+RECOMMENDED = Section("model", "Its grades against the labels", "Grades", NEEDS, build_grades)
+SCORES = Section(
+    "scores", "All its scores", "Scores", ("results", "reliability", "levels"), build_scores
+)

@@ -1,0 +1,52 @@
+"""Write a model card without losing what its reader has added to it."""
+
+import hashlib
+import logging
+import re
+from pathlib import Path
+
+from stairwise._files import move_aside, write_text
+
+log = logging.getLogger("stairwise")
+
+_STAMP = "<!-- You may edit this card. It is redrawn only while it matches this checksum: {} -->"
+_MODEL_FACT = re.compile(r"^- (?:Backbone|Method|Decoder): .*$", re.MULTILINE)
+
+
+def write_card(path: Path, text: str) -> None:
+    """Write `text` to `path`, or beside it if the card that is there may have been edited."""
+    beside = path.with_suffix(".generated.md")
+    old = path.read_text(encoding="utf-8-sig", errors="replace") if path.is_file() else ""
+    if not old or _is_untouched(old):
+        write_text(path, _stamped(text))
+    elif _stamp(text) in old:
+        log.info("%s has your edits, and was kept.", path)
+    elif _STAMP.partition("{")[0] not in old and _describes_another_model(old, text):
+        # A card of format 1 has no checksum, and most were never edited. It must not mislead.
+        move_aside(path)
+        write_text(path, _stamped(text))
+    else:
+        write_text(beside, _stamped(text))
+        stale = " It describes an earlier model." if _describes_another_model(old, text) else ""
+        log.warning(
+            "%s may hold your own edits, so it was kept.%s The up-to-date card is %s.",
+            path,
+            stale,
+            beside.name,
+        )
+
+
+def _stamp(text: str) -> str:
+    return _STAMP.format(hashlib.sha256(text.encode()).hexdigest()[:16])
+
+
+def _stamped(text: str) -> str:
+    return f"{text}\n{_stamp(text)}\n"
+
+
+def _is_untouched(card: str) -> bool:
+    return card == _stamped(card.removesuffix("\n").rpartition("\n")[0])
+
+
+def _describes_another_model(old: str, new: str) -> bool:
+    return not set(_MODEL_FACT.findall(old)) <= set(_MODEL_FACT.findall(new))

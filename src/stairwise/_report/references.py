@@ -1,0 +1,71 @@
+"""The works that a report cites. Text cites by author and year, and the list follows the text."""
+
+import re
+import tomllib
+from importlib.resources import files
+from typing import NamedTuple
+
+from stairwise._ordinal.methods.registry import PAPER
+from stairwise._report.blocks import ItemList, Paragraph, Span
+
+
+class Reference(NamedTuple):
+    """One entry of references.toml, which says what the fields mean."""
+
+    label: str
+    authors: str
+    title: str
+    source: str
+    methods: tuple[str, ...] = ()
+    backbones: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.authors}. {self.title}. {self.source}."
+
+
+_ENTRIES = tomllib.loads((files(__package__) / "references.toml").read_text(encoding="utf-8"))
+REFERENCES = {key: Reference(**entry) for key, entry in _ENTRIES.items()}
+
+
+def cite(*keys: str) -> str:
+    """The authors and years of some works.
+
+    >>> cite("kappa", "coral")
+    'Cohen, 1960; Cao et al., 2020'
+    """
+    return "; ".join(REFERENCES[key].label for key in keys)
+
+
+def cited_method(spec: str) -> str:
+    """A method's name, followed by its sources if it has any."""
+    name = spec.partition(":")[0]
+    keys = [key for key, work in REFERENCES.items() if name in work.methods]
+    return _with_sources(spec, ["framework"] if name in PAPER else keys)
+
+
+def cited_backbone(name: str) -> str:
+    """A backbone's name, followed by the source of its architecture if that is known."""
+    keys = [
+        key
+        for key, work in REFERENCES.items()
+        if work.backbones and re.search(work.backbones, name.rpartition("/")[2], re.IGNORECASE)
+    ]
+    return _with_sources(name, keys)
+
+
+def references_in(text: str) -> list[Reference]:
+    """The works that `text` cites, by first author."""
+    cited = [work for work in REFERENCES.values() if work.label in text]
+    return sorted(cited, key=lambda work: work.label.casefold())
+
+
+def reference_list(text: str) -> ItemList:
+    items = [
+        Paragraph(f"{work.authors}. ", Span(f"{work.title}.", "cite"), f" {work.source}.")
+        for work in references_in(text)
+    ]
+    return ItemList(items, style="references")
+
+
+def _with_sources(name: str, keys: list[str]) -> str:
+    return f"{name} ({cite(*keys)})" if keys else name
