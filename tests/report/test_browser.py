@@ -1,8 +1,10 @@
 import shutil
 from xml.etree import ElementTree
 
+import docx
 import pandas as pd
 import pytest
+from PIL import Image
 
 pytestmark = pytest.mark.slow
 
@@ -49,7 +51,7 @@ def test_the_page_fits_and_loads_nothing(page, report_of, case, width):
 
 def test_tables_and_figures_download(page, report_of, tmp_path):
     page.goto(report_of("many").as_uri())
-    for name in ("levels-x.csv", "levels-x.tex", "forest.svg"):
+    for name in ("levels-x.csv", "levels-x.tex", "forest.svg", "forest.png", "report.docx"):
         page.evaluate(UNFOLD)
         with page.expect_download() as started:
             page.click(f"a[download='{name}']")
@@ -58,6 +60,25 @@ def test_tables_and_figures_download(page, report_of, tmp_path):
     assert list(pd.read_csv(tmp_path / "levels-x.csv")["level"])[-1] == "重度"
     assert r"\bottomrule" in (tmp_path / "levels-x.tex").read_text(encoding="utf-8")
     assert "recommended" in ElementTree.parse(tmp_path / "forest.svg").getroot().itertext()
+    assert Image.open(tmp_path / "forest.png").width > 2500
+    assert docx.Document(tmp_path / "report.docx").paragraphs[0].text == page.inner_text("h1")
+
+
+def test_a_laptops_first_screen_holds_the_grader_and_its_warnings(page, report_of):
+    page.set_viewport_size({"width": 1366, "height": 800})
+    page.goto(report_of("plain").as_uri())
+    warnings = page.locator("#summary aside").bounding_box()
+    assert warnings["y"] + warnings["height"] < 800
+    assert page.locator("#model svg").bounding_box()["y"] < 800
+
+
+def test_a_checklist_unfolds_and_wraps_its_sentences(page, report_of):
+    page.set_viewport_size({"width": 1366, "height": 800})
+    page.goto(report_of("plain").as_uri())
+    page.click("#checklists summary:has-text('TRIPOD+AI')")
+    frame = page.locator("#checklists details[open] .scroll")
+    assert frame.locator("tbody tr").count() == 52
+    assert frame.evaluate("part => part.scrollWidth - part.clientWidth") == 0
 
 
 def test_printing_unfolds_the_targets_and_cuts_nothing_off(page, report_of, case):

@@ -5,21 +5,26 @@ import re
 import shutil
 import subprocess
 import sys
+import zipfile
 from dataclasses import replace
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
+import docx
 import matplotlib
 import pytest
 from PIL import Image
 
+from stairwise._report.card import model_card
+from stairwise._report.findings import Findings
 from stairwise._report.page import write_report
+from stairwise._report.word import to_word
 
 
 class Page(HTMLParser):
     def __init__(self, path):
         super().__init__()
-        self.tags, self.texts, self.downloads = [], [], {}
+        self.tags, self.texts, self.downloads, self.binaries = [], [], {}, {}
         self.source = path.read_text(encoding="utf-8")
         self.feed(self.source)
         self.text = " ".join(" ".join(self.texts).split())
@@ -28,8 +33,12 @@ class Page(HTMLParser):
         attrs = dict(attrs)
         self.tags.append((tag, attrs))
         if "download" in attrs:
-            content = base64.b64decode(attrs["href"].partition(",")[2]).decode("utf-8-sig")
-            self.downloads[attrs["download"]] = content
+            content = base64.b64decode(attrs["href"].partition(",")[2])
+            name = attrs["download"]
+            if name.endswith((".png", ".docx")):
+                self.binaries[name] = io.BytesIO(content)
+            else:
+                self.downloads[name] = content.decode("utf-8-sig")
 
     def handle_data(self, data):
         if self.lasttag != "style":
@@ -47,7 +56,8 @@ def test_every_report_is_self_contained_private_and_well_formed(report_of, case)
     ids = [attrs["id"] for _, attrs in page.tags if "id" in attrs]
     assert len(ids) == len(set(ids))
     assert {link[1:] for link in links if link.startswith("#")} <= set(ids)
-    for text in (page.source, *page.downloads.values()):
+    word = zipfile.ZipFile(page.binaries["report.docx"]).read("word/document.xml").decode()
+    for text in (page.source, word, *page.downloads.values()):
         assert "secret-" not in text
         assert "someone" not in text
     assert "research software, not a medical device" in page.text
@@ -71,6 +81,85 @@ def test_the_papers_table_holds_single_models_placed_among_the_rows_shown(report
             assert float(line[metric]) == saved["value"]
             assert float(line[f"{metric} sd"]) == saved["sd"]
             assert int(line[f"{metric} place"]) == 1 + sum(other > value for other in printed)
+
+
+def test_the_papers_ten_rows_have_a_ranking_of_their_own(report_of):
+    lines = Page(report_of("plain")).csv("paper-ranking-resnet18.csv")
+    assert len(lines) == 10
+    assert {line["decoder"] for line in lines} == {"argmax", "l1", "dot"}
+    printed = [round(float(line["kappa"]), 3) for line in lines]
+    places = [1 + sum(other > value for other in printed) for value in printed]
+    assert [int(line["kappa place"]) for line in lines] == places
+
+
+def test_a_study_without_the_papers_rows_never_mentions_the_paper(report_of, study_of):
+    text = Page(report_of("one training")).text + model_card(study_of("one training"))
+    assert "framework paper" not in text
+    assert "Wienholt" not in text
+
+
+def test_two_rows_get_no_bump_chart(report_of, study_of):
+    assert len(Findings(study_of("undefined")).compared("resnet18")) <= 2
+    assert "places-resnet18.svg" not in Page(report_of("undefined")).downloads
+    assert "places-resnet18.svg" in Page(report_of("plain")).downloads
+
+
+def test_the_grader_comes_before_the_contest(report_of):
+    names = list(Page(report_of("plain")).downloads)
+    assert names[0] == "confusion-grade.svg"
+    assert names.index("recommended.csv") < names.index("forest.svg")
+
+
+def test_every_figure_downloads_at_300_dots_per_inch(report_of):
+    page = Page(report_of("plain"))
+    figures = {name: text for name, text in page.downloads.items() if name.endswith(".svg")}
+    assert len(figures) >= 6
+    for name, svg in figures.items():
+        image = Image.open(page.binaries[name.replace(".svg", ".png")])
+        inches = float(ElementTree.fromstring(svg).get("width").removesuffix("pt")) / 72
+        assert image.width == pytest.approx(300 * inches, abs=1)
+        assert image.info["dpi"] == pytest.approx((300, 300), abs=0.01)
+        assert image.convert("RGB").getpixel((0, 0)) == (255, 255, 255)
+        assert image.convert("L").getextrema()[0] < 80
+
+
+def test_the_word_file_holds_the_pages_text_tables_and_figures(report_of):
+    page = Page(report_of("many"))
+    document = docx.Document(page.binaries["report.docx"])
+    tags = [tag for tag, _ in page.tags]
+    assert len(document.tables) == tags.count("table")
+    assert len(document.inline_shapes) == tags.count("svg")
+    paragraphs = document.paragraphs
+    styles = {each.text: each for each in paragraphs}
+    assert styles["Methods, as they were run"].style.name == "Heading 1"
+    assert styles["References"].style.name == "Heading 2"
+    assert paragraphs[3].text.startswith("The recommended model grades ../x and </script>")
+    assert paragraphs[3].text in page.text
+    table = next(each for each in document.tables if each.rows[0].cells[0].text == "Level")
+    rows = [[cell.text for cell in row.cells] for row in table.rows[1:]]
+    assert [row[0] for row in rows] == ["<b>", "$x$", "=1+1", "++", "[a_b]&50%", "--", "重度"]
+    assert [row[1] for row in rows] == [line["true"] for line in page.csv("levels-x.csv")]
+
+
+def test_a_control_character_does_not_break_the_word_file():
+    document = docx.Document(io.BytesIO(to_word("a\x0bb\x00c", "", [])))
+    assert document.paragraphs[0].text == "a b c"
+
+
+def test_the_checklists_are_whole_and_claim_is_for_images_only(report_of):
+    page = Page(report_of("plain"))
+    claim = {line["item"]: line for line in page.csv("checklist-claim.csv")}
+    assert list(claim) == [str(item) for item in range(1, 45)]
+    assert "No patient (column “patient”)" in claim["20"]["answer"]
+    assert claim["20"]["section"] == "Methods"
+    assert claim["27"]["answer"] == "2 trainings were averaged."
+    assert (claim["44"]["answer"], claim["44"]["section"]) == ("Open.", "")
+    tripod = [line["item"] for line in page.csv("checklist-tripod.csv")]
+    assert len(tripod) == 52
+    assert {int(item.rstrip("abcdefg")) for item in tripod} == set(range(1, 28))
+    of_texts = Page(report_of("one training"))
+    assert "checklist-tripod.csv" in of_texts.downloads
+    assert "CLAIM" not in of_texts.text
 
 
 def test_the_folded_table_holds_every_row(report_of, study_of):
@@ -122,6 +211,8 @@ def test_an_outer_cross_validation_counts_each_row_once(report_of):
     [
         ("plain", "20% of the patients were held out"),
         ("plain", "not the framework paper's own"),
+        ("plain", "So a row has two values"),
+        ("plain", "He K, Zhang X, Ren S, Sun J. Deep residual learning"),
         ("nested", "is not itself tested"),
         ("nested", "No grouping was given"),
         ("nested", "Lower is better"),

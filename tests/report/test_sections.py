@@ -33,10 +33,12 @@ def test_the_navigation_lists_the_sections_in_order(report_of):
         "clinical",
         "readers",
         "subgroups",
+        "scores",
         "comparison",
         "training",
         "data",
         "methods",
+        "checklists",
     ]
     navigation = page[page.index("<nav>") : page.index("</nav>")]
     assert re.findall(r'href="#(\w+)"', navigation) == section_ids(page)[1:]
@@ -46,7 +48,7 @@ def test_test_scores_alone_make_a_report_without_a_comparison(study_of, tmp_path
     study = study_of("one training")
     names = ("results", "confusions", "reliability", "levels")
     page = page_with_tables(study, {name: study.table(name) for name in names}, tmp_path)
-    assert section_ids(page) == ["summary", "model", "data"]
+    assert section_ids(page) == ["summary", "model", "scores", "data", "checklists"]
     assert "On the test set" in page
     assert "validation data" not in page
     assert "#comparison" not in page

@@ -5,7 +5,8 @@ from dataclasses import replace
 import pytest
 
 from stairwise._inputs.image.input import ImageInput
-from stairwise._report import methods_text
+from stairwise._ordinal.methods import method_names
+from stairwise._report import contest, methods_text, references
 from stairwise._report.findings import Findings, places
 from stairwise._report.formatting import Score, with_interval
 from stairwise._report.headline import cautions, opening
@@ -45,6 +46,70 @@ def test_the_headline_quotes_the_row_marked_recommended(study_of, name):
 )
 def test_the_lead_is_judged_in_the_direction_of_the_metric(study_of, name, low, high, phrase):
     assert phrase in " ".join(headline(with_differences(study_of(name), low, high)))
+
+
+def test_a_lead_that_is_the_decoders_is_not_credited_to_the_method(study_of):
+    study = copy.deepcopy(with_differences(study_of("plain"), -0.2, -0.1))
+    study.summary.method, study.summary.decoder = "condor", "max-kappa-quadratic"
+    differences = study.table("differences")
+    differences.loc[differences["decoder"] == "max-kappa-quadratic", "high"] = 0.1
+    findings = Findings(study)
+    assert "not distinguishable from any of the 6 other methods" in " ".join(opening(findings))
+    assert "is worse than" in contest.against_the_paper(findings)
+    assert "owed to calibration and decoding" in contest.against_the_paper(findings)
+    differences["high"] = -0.1
+    assert "owed to" not in contest.against_the_paper(Findings(study))
+
+
+def with_confusion(study, counts):
+    study = copy.deepcopy(study)
+    table = study.table("confusions")
+    table["count"] = [counts[i][j] for i, j in zip(table["truth"], table["predicted"], strict=True)]
+    return replace(study, summary=study.summary.model_copy(update={"warnings": []}))
+
+
+def test_a_weak_grader_is_called_weak_with_its_counts(study_of):
+    counts = [
+        [70, 5, 3, 0, 0],
+        [10, 20, 2, 0, 2],
+        [20, 18, 5, 2, 5],
+        [2, 5, 9, 1, 8],
+        [0, 0, 0, 1, 6],
+    ]
+    assert cautions(Findings(with_confusion(study_of("one training"), counts))) == [
+        "Its sensitivity is low: its grades find only 45% of grade “+” or higher (37/82) and "
+        "50% of grade “++” or higher (16/32).",
+        "It mostly misses some levels: it gives the right grade to only 4% of grade “++” (1/25) "
+        "and 10% of grade “+” (5/50).",
+        "It gives one level far too often: grade “+++” 21 times for 7 true cases.",
+    ]
+
+
+def test_a_good_grader_and_a_rare_level_get_no_warning(study_of):
+    counts = [[30 * (i == j) + (abs(i - j) == 1) for j in range(5)] for i in range(4)]
+    counts.append([0, 0, 0, 3, 1])
+    assert cautions(Findings(with_confusion(study_of("one training"), counts))) == []
+
+
+def test_the_methods_hold_what_the_learner_said_and_cite_what_was_used(study_of):
+    study = copy.deepcopy(study_of("plain"))
+    study.summary.learners = {"resnet18": ["The head was thus."]}
+    text = " ".join(methods_text.methods_paragraphs(Findings(study)))
+    for phrase in ("The head was thus.", "224 × 224 pixels", "temperature scaling", "conformal"):
+        assert phrase in text
+    authors = {work.authors.split()[0] for work in references.references_in(text)}
+    assert {"Wienholt", "Jenkinson", "He", "Lu", "Cohen", "Efron"} <= authors
+    assert not {"Cao", "Che", "Dosovitskiy"} & authors
+
+
+def test_methods_and_backbones_find_their_sources():
+    works = references.REFERENCES.values()
+    assert len({work.label for work in works}) == len(works)
+    cited = {name for work in works for name in work.methods}
+    assert {"onehot", "condor", "coral", "corn", "sord"} <= cited & set(method_names())
+    assert "Dosovitskiy" in references.cited_backbone("google/vit-base-patch16-224")
+    assert "Wang" in references.cited_backbone("sentence-transformers/all-MiniLM-L6-v2")
+    assert references.cited_backbone("mobilevit_s") == "mobilevit_s"
 
 
 def test_a_kappa_whose_interval_holds_zero_is_not_passed_off_as_agreement(study_of):

@@ -60,7 +60,7 @@ def against_the_paper(findings: Findings) -> str:
     twin = rival._replace(decoder=findings.saved.decoder)
     if findings.verdict(rival) != "worse" or twin == rival or twin not in findings.validation:
         return text
-    credit = "The gap is owed to calibration and decoding, and is not shown to be the method's."
+    credit = "The gap is owed to calibration and decoding, rather than to the method."
     if twin == findings.recommended:
         return f"{text} Both rows come from the same trainings. {credit}"
     text += f" With the {twin.decoder} decoder, the same trainings are {_gap(findings, twin)}."

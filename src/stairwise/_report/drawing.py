@@ -35,7 +35,7 @@ PALETTE = [
 PAGE_WIDTH, ROW_HEIGHT = 9.4, 0.205  # inches
 FONT_SIZE = 9
 PRINT_DPI = 300
-PALETTE_SIZE = 256
+PALETTE_SIZE, NEARLY_WHITE = 64, 250
 
 _STYLE = {
     "svg.fonttype": "none",
@@ -110,11 +110,11 @@ def to_drawing(figure: Figure, name: str, caption: str) -> Drawing:
 
 
 def _png(image: Image.Image, dpi: int) -> bytes:
-    """Encode with a palette, which takes a third of the time and space of full colour."""
+    """Encode with a palette, which is quicker and smaller than full colour."""
     indexed = image.quantize(PALETTE_SIZE, Image.Quantize.FASTOCTREE)
-    # Each entry is a mean of near colours, which would leave the background faintly grey.
+    # Each entry is a mean of near colours, which would leave the white background faintly grey.
     colours = np.reshape(indexed.getpalette() or [], (-1, 3)).astype(np.uint8)
-    colours[indexed.getpixel((0, 0))] = image.getpixel((0, 0))
+    colours[colours.min(axis=1) >= NEARLY_WHITE] = 255
     indexed.putpalette(colours.tobytes())
     buffer = io.BytesIO()
     indexed.save(buffer, "PNG", dpi=(dpi, dpi))

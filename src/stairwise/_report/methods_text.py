@@ -7,7 +7,7 @@ from stairwise._ordinal.decoders.registry import MAX_KAPPA, PAPER_DECODERS
 from stairwise._report.findings import Findings, split_titles
 from stairwise._report.formatting import counted, listed, percent
 from stairwise._report.glossary import decoder_meanings, group_noun, term
-from stairwise._report.references import cite, cited_backbone, cited_method
+from stairwise._report.references import cite, cited_backbone, cited_methods
 from stairwise._study.options import StudyOptions
 from stairwise._study.saved import Summary
 
@@ -91,7 +91,7 @@ def _training(findings: Findings) -> Iterator[str]:
         f"{counted(len(methods), 'method')}{same_rows}, "
         f"{counted(summary.trainings, 'training')} in all ({seeds} {options.training.seed})."
     )
-    yield f"{'They were' if len(methods) > 1 else 'It was'} {listed(map(cited_method, methods))}."
+    yield f"{'They were' if len(methods) > 1 else 'It was'} {cited_methods(methods)}."
     yield options.input.describe(options.mode)
     for name in findings.backbones:
         yield from backbone_sentences(summary, name)

@@ -2,11 +2,12 @@
 
 import re
 import tomllib
+from collections.abc import Iterable, Sequence
 from importlib.resources import files
 from typing import NamedTuple
 
-from stairwise._ordinal.methods.registry import PAPER
 from stairwise._report.blocks import ItemList, Paragraph, Span
+from stairwise._report.formatting import listed
 
 
 class Reference(NamedTuple):
@@ -36,11 +37,18 @@ def cite(*keys: str) -> str:
     return "; ".join(REFERENCES[key].label for key in keys)
 
 
-def cited_method(spec: str) -> str:
-    """A method's name, followed by its sources if it has any."""
-    name = spec.partition(":")[0]
-    keys = [key for key, work in REFERENCES.items() if name in work.methods]
-    return _with_sources(spec, ["framework"] if name in PAPER else keys)
+def cited_methods(specs: Iterable[str]) -> str:
+    """The methods' names, grouped by their sources.
+
+    >>> cited_methods(["onehot", "coral", "gaussian:variance=2", "mine"])
+    'onehot and gaussian:variance=2 (Wienholt et al., 2024); coral (Cao et al., 2020); mine'
+    """
+    by_sources: dict[tuple[str, ...], list[str]] = {}
+    for spec in specs:
+        name = spec.partition(":")[0]
+        keys = tuple(key for key, work in REFERENCES.items() if name in work.methods)
+        by_sources.setdefault(keys, []).append(spec)
+    return "; ".join(_with_sources(listed(names), keys) for keys, names in by_sources.items())
 
 
 def cited_backbone(name: str) -> str:
@@ -67,5 +75,5 @@ def reference_list(text: str) -> ItemList:
     return ItemList(items, style="references")
 
 
-def _with_sources(name: str, keys: list[str]) -> str:
+def _with_sources(name: str, keys: Sequence[str]) -> str:
     return f"{name} ({cite(*keys)})" if keys else name

@@ -25,7 +25,10 @@ def build_grades(findings: Findings) -> Iterator[Block]:
     if findings.several_targets:
         yield _targets_table(findings)
     for target in findings.targets:
-        parts = [target_figures.confusion(findings, target), _levels_table(findings, target)]
+        parts: list[Block] = [
+            target_figures.confusion(findings, target),
+            _levels_table(findings, target),
+        ]
         yield _of_target(findings, target, blocks.Panel("side-by-side", parts))
     yield blocks.Paragraph(_introduction(findings))
     _, method, decoder = findings.saved

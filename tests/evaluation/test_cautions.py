@@ -1,0 +1,41 @@
+import numpy as np
+import pytest
+
+from stairwise._cohort.cohort import Cohort
+from stairwise._evaluation.cautions import cautions
+from stairwise._evaluation.predictions import ModelPredictions
+from stairwise._ordinal.scale import Scale
+
+ROWS = 120
+TRUTH = np.arange(ROWS) % 3
+
+
+def warnings(*, groups=None, likeliest=TRUTH, second=TRUTH):
+    """The warnings about a model that grades two targets perfectly."""
+    groups = np.arange(ROWS) if groups is None else groups
+    scales = dict.fromkeys(["a", "b"], Scale(("0", "1", "2")))
+    cohort = Cohort(np.arange(ROWS), scales, np.stack([TRUTH, second], axis=1), groups.astype(str))
+    ranks = TRUTH[None, None]
+    own = ModelPredictions(ranks, ranks, ranks, 0.2 + 0.4 * np.eye(3)[likeliest][None])
+    return " ".join(cautions(dict.fromkeys(scales, own), cohort, 0.9))
+
+
+@pytest.mark.parametrize("groups", [np.arange(ROWS), np.arange(ROWS) % 2, np.arange(ROWS) // 4])
+def test_a_sound_test_gets_no_warning(groups):
+    assert warnings(groups=groups) == ""
+
+
+def test_a_patient_with_most_of_the_rows_is_counted():
+    text = warnings(groups=np.maximum(np.arange(ROWS), 99))
+    assert "One group has 100 of the 120 test rows" in text
+
+
+def test_a_target_with_few_test_rows_is_counted():
+    text = warnings(second=np.where(np.arange(ROWS) < 1, TRUTH, -1))
+    assert "'b' has a label in only 1 of the 120 test rows" in text
+    assert "'a' has a label" not in text
+
+
+def test_grades_that_are_often_not_the_likeliest_level_are_counted():
+    assert "In 33% of its test grades" in warnings(likeliest=np.minimum(TRUTH, 1))
+    assert warnings(likeliest=np.where(np.arange(ROWS) < 12, 0, TRUTH)) == ""
