@@ -7,6 +7,7 @@ import stairwise
 from stairwise._report.card_file import write_card
 
 SAVED_STUDY = Path(__file__).parents[1] / "fixtures" / "format-1" / "study"
+OLD_CARDS = sorted(SAVED_STUDY.parents[1].glob("format-1*/*/model/README.md"))
 FIRST, SECOND = "# Card\n\n- Method: coral\n", "# Card\n\n- Method: condor\n"
 EDIT = "Intended use: triage, à Genève.\n"
 
@@ -44,11 +45,12 @@ def test_an_edited_card_is_kept(card, caplog, encoding, at_the_end):
     assert "It describes an earlier model" in caplog.text
 
 
-def test_a_card_of_format_1_makes_way_for_another_model_and_is_not_lost(card):
-    card.write_text(FIRST + EDIT, encoding="utf-8")
+@pytest.mark.parametrize("saved", OLD_CARDS, ids=lambda path: path.parents[1].name)
+def test_an_unedited_card_of_format_1_is_redrawn_and_a_copy_kept(card, saved):
+    shutil.copy(saved, card)
     write_card(card, SECOND)
     assert files(card)["README.md"].startswith(SECOND)
-    assert files(card)["README.backup-1.md"] == FIRST + EDIT
+    assert files(card)["README.backup-1.md"] == saved.read_text(encoding="utf-8")
 
 
 def test_report_keeps_an_edited_card_of_format_1(tmp_path):

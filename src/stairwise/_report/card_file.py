@@ -11,6 +11,16 @@ log = logging.getLogger("stairwise")
 
 _STAMP = "<!-- You may edit this card. It is redrawn only while it matches this checksum: {} -->"
 _MODEL_FACT = re.compile(r"^- (?:Backbone|Method|Decoder): .*$", re.MULTILINE)
+# A card of format 1 has no checksum. This is its outline, with nothing added between the parts.
+_FORMAT_1_OUTLINE = re.compile(
+    r"""
+    \#\ Model\ card:.*\n\n \*\*.*\n\n (-\ .*\n)+\n To\ use\ it.*\n\n
+    \#\#\ Scores\n\n .*\n\n (Test\ scores.*\n\n (\|.*\n)+\n)+
+    \#\#\ Data\ and\ training\n\n (.+\n\n){4} (\|.*\n)+\n
+    \#\#\ Limits\n\n (-\ .*\n)* -\ .*(trained\ on|in\ these\ data|own\ licence)\.\n
+    """,
+    re.VERBOSE,
+)
 
 
 def write_card(path: Path, text: str) -> None:
@@ -21,8 +31,8 @@ def write_card(path: Path, text: str) -> None:
         write_text(path, _stamped(text))
     elif _stamp(text) in old:
         log.info("%s has your edits, and was kept.", path)
-    elif _STAMP.partition("{")[0] not in old and _describes_another_model(old, text):
-        # A card of format 1 has no checksum, and most were never edited. It must not mislead.
+    elif _FORMAT_1_OUTLINE.fullmatch(old):
+        # It looks unedited, but a changed word would not show, so a copy is kept.
         move_aside(path)
         write_text(path, _stamped(text))
     else:

@@ -28,7 +28,6 @@ def _data(findings: Findings) -> dict[str, Answer]:
     summary, columns = findings.summary, findings.options.input.columns()
     excluded = f"Rows of the sheet that were excluded: {summary.skipped:,}."
     scales = listed(f"{name} ({len(levels)} levels)" for name, levels in findings.levels.items())
-    cohort = "cohort" if "cohort" in findings.sections_above else "data"
     return {
         "predictors": Answer(
             f"The {findings.row_noun}s were read from {counted(len(columns), 'column')}.",
@@ -43,10 +42,10 @@ def _data(findings: Findings) -> dict[str, Answer]:
         "size": Answer(f"The test held {findings.test_size}.", open="how that size was decided"),
         "flow": Answer(
             f"{findings.data_size} were analysed. {excluded}",
-            cohort,
+            "data",
             "exclusions before the sheet was made",
         ),
-        "cohort": Answer("Counts at each level.", cohort, "any characteristics that are not shown"),
+        "cohort": Answer("Counts at each level.", "data", "any characteristics that are not shown"),
         "counts": Answer("Counts at each level, in each part of the data.", "data"),
     }
 

@@ -139,8 +139,8 @@ def _grading(findings: Findings) -> Iterator[str]:
         yield "A model averaged the calibrated probabilities of its trainings."
     yield (
         "Intervals of adjacent levels were fitted on the same rows by ordinal conformal prediction "
-        f"({cite('conformal')}), aiming at {percent(findings.coverage)} coverage, and were widened "
-        "to hold the grade."
+        f"({cite('conformal')}), for approximately {percent(findings.coverage)} coverage, "
+        "and were widened to hold the grade."
     )
     backbone, method, decoder = findings.saved
     yield f"The saved model is {method} on {backbone}, with the decoder {decoder}."
@@ -180,6 +180,12 @@ def _statistics(findings: Findings) -> Iterator[str]:
         f"({cite('bootstrap', 'cluster-bootstrap') if findings.grouped else cite('bootstrap')}), "
         "and leave out the variation between trainings."
     )
+    if findings.study.has("clinical"):
+        yield (
+            "For each “at least this level”, we computed sensitivity, specificity, predictive "
+            "values, the area under the ROC curve, the calibration slope and intercept, and net "
+            "benefit."
+        )
     if findings.differences:
         yield (
             "Paired differences were corrected for their number by the bootstrap max-T method "
