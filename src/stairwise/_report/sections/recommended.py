@@ -141,7 +141,8 @@ def _levels_table(findings: Findings, target: str) -> Table:
         f"Each level of {target}. Recall is the share of its test {findings.row_noun}s that "
         "were given that level, and coverage the share whose interval of levels holds it (the aim "
         f"is {percent(findings.coverage)} over all levels together). AUROC is for the "
-        "question “at least this level?”. In brackets, 95% confidence intervals. A dash is a figure that is undefined."
+        "question “at least this level?”. In brackets, 95% confidence intervals. A dash is a "
+        "figure that is undefined."
     )
     return Table(f"levels-{target}", caption, columns)
 
