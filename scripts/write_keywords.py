@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 def classes():
     """Map each class to its options. A class also inherits those of the base that it names."""
+    from stairwise._external.options import evaluate_options, recalibrate_options
     from stairwise._inputs.registry import prediction_options
     from stairwise._study.options import NOT_IN_FIT, study_options
 
@@ -41,6 +42,12 @@ def classes():
         "FitKeywords(PredictKeywords, total=False)": study_options(without=[*shared, *NOT_IN_FIT]),
         "CompareKeywords(FitKeywords, total=False)": [
             option for option in study_options() if option.name in NOT_IN_FIT
+        ],
+        "EvaluateKeywords(PredictKeywords, total=False)": [
+            option for option in evaluate_options() if option.name not in shared
+        ],
+        "RecalibrateKeywords(PredictKeywords, total=False)": [
+            option for option in recalibrate_options() if option.name not in shared
         ],
     }
 

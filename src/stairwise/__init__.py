@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from stairwise._api.catalogue import methods
     from stairwise._api.check import Checked, check
     from stairwise._api.demo import demo
+    from stairwise._api.external import evaluate, recalibrate
     from stairwise._api.models import export, load, predict
     from stairwise._api.report import report
     from stairwise._api.score import score
@@ -36,6 +37,7 @@ __all__ = [
     "check",
     "compare",
     "demo",
+    "evaluate",
     "export",
     "fit",
     "kappa",
@@ -43,6 +45,7 @@ __all__ = [
     "load",
     "methods",
     "predict",
+    "recalibrate",
     "register_decoder",
     "register_encoding",
     "register_method",
@@ -54,6 +57,7 @@ _HOMES = {
     "_api.catalogue": ("methods",),
     "_api.check": ("Checked", "check"),
     "_api.demo": ("demo",),
+    "_api.external": ("evaluate", "recalibrate"),
     "_api.models": ("export", "load", "predict"),
     "_api.report": ("report",),
     "_api.score": ("score",),

@@ -158,3 +158,59 @@ class CompareKeywords(FitKeywords, total=False):
     """Columns of subgroups to score: sex,age,site. Numbers are binned."""
     reader: str | Sequence[str] | None
     """A second reader to set beside the model: a column per target."""
+
+
+class EvaluateKeywords(PredictKeywords, total=False):
+    target: str | Sequence[str] | None
+    """The graded columns: a,b."""
+    levels: str | Sequence[object] | Mapping[str, Sequence[object]] | None
+    """The scale, lowest first: 'None,(+),+,++,+++'."""
+    group: str | None
+    """The column that must not straddle a split: the patient."""
+    patient_pattern: str | None
+    """For a folder: a regular expression for the patient in a file's name: '^[0-9]+'."""
+    skip_bad_rows: bool | None
+    """Leave out rows that have a fault, and list them. Default: False."""
+    by: str | Sequence[str] | None
+    """Columns of subgroups to score: sex,age,site. Numbers are binned."""
+    reader: str | Sequence[str] | None
+    """A second reader to set beside the model: a column per target."""
+    allow_overlap: bool | None
+    """Accept cases that the model was trained on, and say so. Default: False."""
+    decoder: str | None
+    """Another of the model's fitted decoders."""
+    resamples: int | None
+    """Resamples behind each 95% interval. Default: 2000."""
+    seed: int | None
+    """The seed of the resamples. Default: 0."""
+    device: str | None
+    """cpu, cuda, cuda:1 or mps; auto takes the best one present. Default: auto."""
+
+
+class RecalibrateKeywords(PredictKeywords, total=False):
+    target: str | Sequence[str] | None
+    """The graded columns: a,b."""
+    levels: str | Sequence[object] | Mapping[str, Sequence[object]] | None
+    """The scale, lowest first: 'None,(+),+,++,+++'."""
+    group: str | None
+    """The column that must not straddle a split: the patient."""
+    patient_pattern: str | None
+    """For a folder: a regular expression for the patient in a file's name: '^[0-9]+'."""
+    skip_bad_rows: bool | None
+    """Leave out rows that have a fault, and list them. Default: False."""
+    flag_from: str | int | None
+    """Flag the cases of at least this level."""
+    sensitivity: float | None
+    """With --flag-from: the sensitivity to aim at."""
+    specificity: float | None
+    """With --flag-from: the specificity to aim at."""
+    allow_overlap: bool | None
+    """Accept cases that the model was trained on, and say so. Default: False."""
+    decoder: str | None
+    """Another of the model's fitted decoders."""
+    resamples: int | None
+    """Resamples behind each 95% interval. Default: 2000."""
+    seed: int | None
+    """The seed of the resamples. Default: 0."""
+    device: str | None
+    """cpu, cuda, cuda:1 or mps; auto takes the best one present. Default: auto."""

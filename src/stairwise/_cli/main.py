@@ -16,6 +16,7 @@ from stairwise._cli.flags import flags
 from stairwise._cli.scores import print_scores
 from stairwise._cli.terminal import say, watching, write_utf8
 from stairwise._errors import StairwiseError
+from stairwise._external.options import evaluate_options, recalibrate_options
 from stairwise._inputs.registry import prediction_options
 from stairwise._model.grades import ERROR_COLUMN
 from stairwise._options.base import without_none
@@ -28,6 +29,7 @@ label_sheet = click.argument(
     "sheet", required=False, help="The label sheet, or a folder per level."
 )
 model_folder = click.argument("model", help="A model folder.")
+site_sheet = click.argument("sheet", help="The site's label sheet, or a folder per level.")
 out_folder = click.option("--out", metavar="PATH", help="The folder to write.")
 config_file = click.option("--config", metavar="PATH", help="A TOML file of options. Flags win.")
 other_decoder = click.option("--decoder", help="Another of the model's fitted decoders.")
@@ -93,6 +95,27 @@ def predict(out: str, **options: Any) -> None:
     failed = int(graded[ERROR_COLUMN].notna().sum()) if ERROR_COLUMN in graded else 0
     say(f"Graded {len(graded) - failed:,} of {len(graded):,} rows: {out}")
     sys.exit(PARTLY_FAILED if failed else 0)
+
+
+@app.command()
+@model_folder
+@site_sheet
+@click.option("--out", metavar="PATH", required=True, help="The folder to write.")
+@flags(evaluate_options())
+def evaluate(**options: Any) -> None:
+    """Test a saved model on another site's labelled cases, with the whole report."""
+    printing.print_evaluation(stairwise.evaluate(**options))
+
+
+@app.command()
+@model_folder
+@site_sheet
+@click.option("--out", metavar="PATH", required=True, help="The new model folder to write.")
+@flags(recalibrate_options())
+def recalibrate(out: str, **options: Any) -> None:
+    """Refit a model's calibration, decoders and operating points to another site."""
+    stairwise.recalibrate(out=out, **options)
+    say(f"Model: {out}\nIts README.md gives the scores before and after.")
 
 
 @app.command()

@@ -39,6 +39,16 @@ def print_ranking(study: Study) -> None:
     say(f"\nReport: {study.folder / 'report.html'}\nModel:  {study.folder / 'model'}")
 
 
+def print_evaluation(evaluation: Study) -> None:
+    from stairwise._report.findings import Findings
+    from stairwise._report.headline import opening
+    from stairwise._report.shift_text import shift_warnings
+
+    findings, folder = Findings(evaluation._saved), evaluation.folder
+    say("\n".join([*opening(findings), *shift_warnings(findings)]))
+    say(f"\nReport: {folder / 'report.html'}\nGrades: {folder / 'grades.csv'}")
+
+
 def print_checked(checked: Checked) -> None:
     folded = not checked.levels["val"].any()
     levels = checked.levels.drop(columns=["val"] if folded else [])

@@ -83,7 +83,7 @@ def operating_point_table(
     """Score each operating point's flags, beside what it was chosen to reach."""
     tables = []
     for target, point in operating_points.items():
-        flags = point.flags(predictions[target].probabilities[0])
+        flags = predictions[target].flags_at(point)
         scores = score_flags(cohort.labels[target], point.rank, flags, resamples)
         about: dict[str, str | float] = {
             "target": target,

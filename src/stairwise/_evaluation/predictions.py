@@ -77,6 +77,10 @@ class ModelPredictions(Predictions):
     def flagged(self, point: OperatingPoint | None) -> ModelPredictions:
         return replace(self, flags=point.flags(self.probabilities[0])) if point else self
 
+    def flags_at(self, point: OperatingPoint) -> np.ndarray:
+        """Prefer the stored flags: under --test all, each outer fold has a threshold of its own."""
+        return point.flags(self.probabilities[0]) if self.flags is None else self.flags
+
     def columns(self, target: str, scale: Scale) -> dict[str, np.ndarray]:
         """Return the columns that `predict` writes, for the ensemble and the first decoder."""
         names = np.array(scale.levels, dtype=object)

@@ -53,7 +53,7 @@ def subgroup_table(
             if metric not in scores.draws:
                 scores |= _mean_loss(metric, truth, model.probabilities[0], resamples)
             if point := operating_points.get(target):
-                flags = point.flags(model.probabilities[0])
+                flags = model.flags_at(point)
                 scores |= score_flags(truth, point.rank, flags, resamples, "flag-")
             by_target[target] = scores
         return by_target | {MEAN: Scores.mean(list(by_target.values()))}

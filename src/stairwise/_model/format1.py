@@ -27,6 +27,7 @@ def migrate_manifest(stored: dict[str, Any]) -> dict[str, Any]:
         "encoder": stored["backbone"],
         "history": {
             "backbone": key.get("backbone", ", ".join(settings["backbone"])),
+            "about": stored["backbone"].get("about", ""),
             "group": settings["group"] or settings["id"],
             "metric": settings["metric"],
             "coverage": settings["coverage"],

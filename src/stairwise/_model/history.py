@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from pydantic import BaseModel, ConfigDict
 
 from stairwise._model.known_cases import KnownCases
@@ -32,6 +33,7 @@ class History(BaseModel):
 
     Attributes:
         backbone: The backbone's name.
+        about: A sentence that describes the backbone.
         group: The column that held the patient.
         metric: What the decoder was chosen by.
         coverage: What the ranges of levels aim at.
@@ -44,6 +46,7 @@ class History(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     backbone: str
+    about: str
     group: str | None
     metric: Metric
     coverage: float
@@ -51,6 +54,12 @@ class History(BaseModel):
     measurements: dict[str, Spread] = {}
     scores: list[OwnScore] = []
     known_cases: KnownCases | None = None
+
+
+def own_scores(results: pd.DataFrame) -> list[OwnScore]:
+    """Take the recommended lines from a table of results."""
+    lines = results.loc[results["recommended"], list(OwnScore._fields)].dropna(subset="value")
+    return [OwnScore(*line) for line in lines.astype(object).where(lines.notna(), None).to_numpy()]
 
 
 def summarise(measurements: Mapping[str, np.ndarray]) -> dict[str, Spread]:

@@ -23,6 +23,7 @@ def open_new_cases(
     source: PathLike | pd.DataFrame,
     options: Mapping[str, Any],
     other_columns: Sequence[str] = (),
+    patient_pattern: str | None = None,
 ) -> tuple[Input, Reading]:
     """Return the model's input with the caller's columns and paths, and the opened sheet.
 
@@ -30,7 +31,13 @@ def open_new_cases(
     """
     input, sheet_options = _new_input(grader.input, source, options), SheetOptions.pick(options)
     columns = [*input.columns(), *other_columns]
-    sheet = read_sheet(source, columns, sheet_options, remembered=grader.sheet_options)
+    sheet = read_sheet(
+        source,
+        columns,
+        sheet_options,
+        remembered=grader.sheet_options,
+        patient_pattern=patient_pattern,
+    )
     return input, Reading(sheet, sheet_options)
 
 

@@ -81,7 +81,7 @@ def _card(
     blocks = [
         f"# Model card: {escape_markdown(listed(options.labels.target))}",
         f"**{NOT_A_DEVICE}**",
-        _bullets(facts),
+        bullets(facts),
         f"To use it, run `stairwise predict MODEL INPUT{files} --out FILE`, where MODEL is this "
         "folder.",
         "## Scores",
@@ -90,12 +90,12 @@ def _card(
         *map(escape_markdown, methods),
         to_markdown(counts_table(level_counts, noun, nested=options.split.test == "all")),
         "## Limits",
-        _bullets(limits),
+        bullets(limits),
     ]
     if references := references_in(" ".join(methods)):
-        blocks += ["## References", _bullets(map(str, references))]
+        blocks += ["## References", bullets(map(str, references))]
     return "\n\n".join(blocks) + "\n"
 
 
-def _bullets(items: Iterable[str]) -> str:
+def bullets(items: Iterable[str]) -> str:
     return "\n".join(f"- {escape_markdown(item)}" for item in items)

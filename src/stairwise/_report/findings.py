@@ -32,6 +32,7 @@ class Findings:
         subject: What `recommended` scores, in words.
         ensemble_clause: For a caption; it says that predictions were averaged, if they were.
         mean_clause: For a caption; it says that scores are means over targets, if they are.
+        is_external: Whether a saved model was tested on another site's data.
         sections_above: By id, the label of each section that the report holds so far.
     """
 
@@ -47,6 +48,7 @@ class Findings:
         self.repeats = options.training.repeats
         self.pretrained = options.input.pretrained
         self.nested = options.split.test == "all"
+        self.is_external = study.has("shift_scores")
         self.grouped = bool(options.labels.group)
         self.row_noun, self.group_noun = options.input.noun, group_noun(options)
         self.source = options.input.source
@@ -67,6 +69,8 @@ class Findings:
         self.data_size = self._size(summary.rows, summary.groups)
         self.test_size = self._size(summary.test_rows, summary.test_groups)
         self.subject = "the selection procedure" if self.nested else "the recommended model"
+        if self.is_external:
+            self.subject = "the model"
         self.ensemble_clause = self.mean_clause = ""
         if self.is_ensemble:
             self.ensemble_clause = ", with the trainings' predictions averaged"

@@ -7,6 +7,7 @@ from stairwise._report.contest import lead
 from stairwise._report.findings import Findings
 from stairwise._report.formatting import counted, listed, number, with_interval
 from stairwise._report.glossary import term
+from stairwise._report.shift_text import against_own_test, shift_warnings
 from stairwise._report.weaknesses import weaknesses
 
 MOST_TARGETS_NAMED = 3
@@ -17,7 +18,9 @@ def opening(findings: Findings) -> list[str]:
     paragraphs = [
         [_purpose(findings), _model(findings)],
         [_test_score(findings), _errors(findings)],
-        [lead(findings), _trade_off(findings)],
+        [against_own_test(findings)]
+        if findings.is_external
+        else [lead(findings), _trade_off(findings)],
     ]
     return [" ".join(filter(None, sentences)) for sentences in paragraphs if any(sentences)]
 
@@ -30,6 +33,9 @@ def cautions(findings: Findings) -> list[str]:
         # The error message is omitted, because it may hold the path of a patient's file.
         failed = dict.fromkeys(failure.partition(" failed")[0] for failure in summary.failures)
         notes.append(f"Left out of the comparison, because a training failed: {listed(failed)}.")
+    if findings.is_external:
+        # An overlap with the training cases is the first of these, and must come first.
+        notes += [*summary.warnings[:1], *shift_warnings(findings)]
     return list(dict.fromkeys([*notes, *weaknesses(findings), *summary.warnings]))
 
 
@@ -37,7 +43,8 @@ def _purpose(findings: Findings) -> str:
     targets = findings.targets
     few = len(targets) <= MOST_TARGETS_NAMED
     graded = listed(targets) if few else counted(len(targets), "target")
-    text = f"The recommended model grades {graded} from {findings.source}"
+    model = "model" if findings.is_external else "recommended model"
+    text = f"The {model} grades {graded} from {findings.source}"
     scales = set(map(tuple, findings.levels.values())) if findings.study.has("levels") else set()
     if len(scales) != 1:
         return f"{text}."
@@ -64,6 +71,8 @@ def _test_score(findings: Findings) -> str:
     score = findings.score(findings.recommended, metric)
     if findings.nested:
         subject = f"In cross-validation over all {findings.data_size}, the procedure that chose it"
+    elif findings.is_external:
+        subject = f"On these data ({findings.test_size}) it"
     else:
         subject = f"On the test set ({findings.test_size}) it"
     if math.isnan(score.value):

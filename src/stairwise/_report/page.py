@@ -54,7 +54,8 @@ def write_report(study: Saved, *, gallery: Sequence[tuple[str, bytes | None]] = 
 
 
 def _subtitle(findings: Findings) -> str:
-    study = f"A stairwise study of {findings.data_size}"
+    kind = "evaluation of a saved model on" if findings.is_external else "study of"
+    study = f"A stairwise {kind} {findings.data_size}"
     if not findings.combinations:
         return f"{study}."
     parts = "backbone, method and decoder" if len(findings.backbones) > 1 else "method and decoder"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from stairwise._model.history import History, OwnScore, summarise
+from stairwise._model.history import History, own_scores, summarise
 from stairwise._model.known_cases import KnownCases
 from stairwise._study.plan import Plan
 
@@ -16,6 +16,7 @@ def model_history(plan: Plan, backbone: str, results: pd.DataFrame | None) -> Hi
     encoder = plan.final_backbone(backbone).encoder
     return History(
         backbone=backbone,
+        about=plan.final_backbone(backbone).about,
         group=options.labels.group,
         metric=options.selection.metric,
         coverage=options.selection.coverage,
@@ -39,11 +40,6 @@ def known_cases(plan: Plan) -> KnownCases | None:
         [fingerprints[case] for case in others],
         identifying=values.identities() is not None,
     )
-
-
-def own_scores(results: pd.DataFrame) -> list[OwnScore]:
-    lines = results.loc[results["recommended"], list(OwnScore._fields)].dropna(subset="value")
-    return [OwnScore(*line) for line in lines.astype(object).where(lines.notna(), None).to_numpy()]
 
 
 def _training_cases(plan: Plan) -> np.ndarray:

@@ -9,13 +9,12 @@ from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from stairwise._cohort.counts import level_counts, split_table
-from stairwise._files import check_replaceable, write_text
+from stairwise._files import write_text
 from stairwise._model.folder import save_model
 from stairwise._model.grader import Grader
-from stairwise._model.grades import GRADES, with_sheet_rows
+from stairwise._model.grades import GRADES
 from stairwise._model.overlap import KNOWN_CASES
 from stairwise._options.base import warn_unused
 from stairwise._sheets.writing import write_output, write_sheet
@@ -24,9 +23,10 @@ from stairwise._study.history import known_cases, model_history
 from stairwise._study.options import StudyOptions
 from stairwise._study.outputs import write_outputs
 from stairwise._study.plan import Plan
+from stairwise._study.result_files import write_skipped, write_summary, write_tables
 from stairwise._study.results import score_study
 from stairwise._study.resuming import resume, training_key
-from stairwise._study.saved import SETTINGS, SUMMARY, Saved, Summary, table_path
+from stairwise._study.saved import SETTINGS, Saved, Summary
 from stairwise._study.selection import Candidate, rank_candidates
 from stairwise._study.settings_file import StoredSettings, write_settings
 from stairwise._study.training import Trainings, assemble, train
@@ -41,23 +41,14 @@ def run_study(plan: Plan) -> None:
     out, data = plan.workspace.out, plan.data
     write_settings(out / SETTINGS, _stored_settings(plan))
     write_sheet(split_table(data.cohort, data.partitions), out / "splits.csv")
-    if data.skipped:
-        skipped = pd.DataFrame(data.skipped.items(), columns=["row", "reason"])
-        write_sheet(with_sheet_rows(skipped, data.sheet), out / "skipped.csv")
+    write_skipped(out, data.skipped, data.sheet)
     trainings = train(plan)
 
     results = score_study(trainings.runs, data)
-    # A sheet that is open in Excel must stop the study while the earlier results are still whole.
-    for path in (out / GRADES, table_path(out, "results"), *out.glob("tables/*.csv")):
-        check_replaceable(path)
-    # The summary marks the tables as a complete set, so it is removed first and written last.
-    (out / SUMMARY).unlink(missing_ok=True)
-    write_outputs(out / "predictions.parquet", trainings.runs, data)
     tables = {"curves": trainings.curves, "levels": level_counts(data.cohort, data.partitions)}
     tables = results.tables | tables
-    tables["disagreements"] = with_sheet_rows(tables["disagreements"], data.sheet)
-    for name, table in tables.items():
-        write_sheet(table, table_path(out, name))
+    write_tables(out, tables, data.sheet)
+    write_outputs(out / "predictions.parquet", trainings.runs, data)
     chosen = results.recommended
     write_output(held_out_grades(trainings.runs, data, chosen, results.tested), out / GRADES)
     if plan.options.input.guessable and (known := known_cases(plan)):
@@ -65,9 +56,7 @@ def run_study(plan: Plan) -> None:
     history = model_history(plan, chosen.backbone, tables["results"])
     save_grader(plan, assemble(plan, chosen, results.operating_points, history), out / "model")
     summary = _summarise(plan, trainings, chosen, results.warnings, tables)
-    files = [out / SETTINGS, *(table_path(out, name) for name in tables)]
-    summary.lines = {path.name: path.read_bytes().count(b"\n") for path in files}
-    write_text(out / SUMMARY, summary.model_dump_json(indent=1) + "\n")
+    write_summary(out / SETTINGS, summary)
 
 
 def run_fit(plan: Plan) -> tuple[Grader, Saved, float]:

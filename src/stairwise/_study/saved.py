@@ -17,7 +17,8 @@ from stairwise._study.format1 import is_whole_table
 from stairwise._study.options import StudyOptions
 from stairwise._study.settings_file import read_settings
 
-SETTINGS, SUMMARY, CARD = "study.toml", "summary.json", "README.md"
+SETTINGS, EVALUATION = "study.toml", "evaluation.toml"
+SUMMARY, CARD = "summary.json", "README.md"
 TEXT_COLUMNS = (
     "backbone",
     "method",
@@ -32,6 +33,7 @@ TEXT_COLUMNS = (
     "reference",
     "column",
     "category",
+    "measurement",
 )
 
 
@@ -79,20 +81,21 @@ class Saved:
     @classmethod
     def open(cls, folder: PathLike) -> Saved:
         folder = Path(folder).expanduser()
-        if not (folder / SETTINGS).is_file():
+        settings = folder / (EVALUATION if (folder / EVALUATION).is_file() else SETTINGS)
+        if not settings.is_file():
             raise StairwiseError(f"{folder} is not a study folder: it has no {SETTINGS}.")
         try:
             summary = Summary.model_validate_json((folder / SUMMARY).read_bytes())
         except (OSError, ValueError):
             raise _damaged(folder, SUMMARY) from None
-        if _is_cut(folder / SETTINGS, summary):
-            raise _damaged(folder, SETTINGS)
-        asked, resolved = read_settings(folder / SETTINGS)
+        if _is_cut(settings, summary):
+            raise _damaged(folder, settings.name)
+        asked, resolved = read_settings(settings)
         if "kind" not in resolved:
-            raise _damaged(folder, SETTINGS)
+            raise _damaged(folder, settings.name)
         options = StudyOptions.of(input_class(resolved["kind"]), asked | resolved)
         if not set(options.labels.target) <= set(options.labels.levels or ()):
-            raise _damaged(folder, SETTINGS)
+            raise _damaged(folder, settings.name)
         return cls(folder, options, summary, sheet=asked.get("sheet"))
 
     def has(self, name: str) -> bool:
@@ -129,12 +132,12 @@ def _is_cut(path: Path, summary: Summary) -> bool:
 def _damaged(folder: Path, name: str) -> StairwiseError:
     return StairwiseError(
         f"The study in {folder} is unfinished or damaged: {name} cannot be read in full. "
-        "Run its `compare` command again; finished trainings are kept."
+        "Run its command again; finished trainings are kept."
     )
 
 
 class Study:
-    """A finished study. `stairwise.compare` returns one, and `Study(folder)` opens it again.
+    """Finished results. `compare` and `evaluate` return one, and `Study(folder)` opens it again.
 
     Args:
         folder: The folder that `compare` wrote.

@@ -44,7 +44,7 @@ class Workspace:
         """Return the key of earlier work here. A folder that holds anything else is refused."""
         path = self.trainings / PLAN
         if not path.is_file():
-            if self.out.exists() and not self._is_blank():
+            if self.out.exists() and not is_blank(self.out):
                 raise StairwiseError(
                     f"{self.out} holds files that are not from this command, so it is left as it "
                     "is. Give --out a new or empty folder."
@@ -90,9 +90,12 @@ class Workspace:
         finally:
             lock.release()
 
-    def _is_blank(self) -> bool:
-        if not self.out.is_dir():
-            return False
-        paths = [path for path in self.out.iterdir() if path != self.trainings or not path.is_dir()]
-        paths += list(self.trainings.iterdir()) if self.trainings.is_dir() else []
-        return all(path.name in HARMLESS or path.name.startswith(PARTIAL) for path in paths)
+
+def is_blank(folder: Path) -> bool:
+    """Tell whether a folder holds nothing that anyone could miss."""
+    if not folder.is_dir():
+        return False
+    trainings = folder / TRAININGS
+    paths = [path for path in folder.iterdir() if path != trainings or not path.is_dir()]
+    paths += list(trainings.iterdir()) if trainings.is_dir() else []
+    return all(path.name in HARMLESS or path.name.startswith(PARTIAL) for path in paths)

@@ -9,9 +9,10 @@ from stairwise._report.sections.clinical import CLINICAL
 from stairwise._report.sections.comparison import COMPARISON
 from stairwise._report.sections.data import DATA
 from stairwise._report.sections.gallery import GALLERY
-from stairwise._report.sections.methods import METHODS
+from stairwise._report.sections.methods import EXTERNAL_METHODS, METHODS
 from stairwise._report.sections.readers import READERS
 from stairwise._report.sections.recommended import RECOMMENDED, SCORES
+from stairwise._report.sections.shift import SHIFT
 from stairwise._report.sections.subgroups import SUBGROUPS
 from stairwise._report.sections.summary import SUMMARY
 from stairwise._report.sections.training import TRAINING
@@ -21,6 +22,7 @@ SECTIONS = [
     SUMMARY,
     RECOMMENDED,
     CLINICAL,
+    SHIFT,
     READERS,
     SUBGROUPS,
     SCORES,
@@ -28,6 +30,7 @@ SECTIONS = [
     TRAINING,
     DATA,
     METHODS,
+    EXTERNAL_METHODS,
     GALLERY,
     CHECKLISTS,
 ]

@@ -7,6 +7,7 @@ from stairwise._report.findings import Findings
 from stairwise._report.methods_text import NOT_THE_PAPERS_WEIGHTS, methods_paragraphs
 from stairwise._report.references import reference_list
 from stairwise._report.sections.base import Section
+from stairwise._report.shift_text import external_methods
 
 NOT_RECORDED = (
     "This study was made by a version that did not record the head's layers or the stages read. "
@@ -25,6 +26,14 @@ def build(findings: Findings) -> Iterator[Block]:
     yield reference_list(" ".join(paragraphs))
 
 
+def build_external(findings: Findings) -> Iterator[Block]:
+    paragraphs = external_methods(findings)
+    yield Panel("quotation", [Paragraph(text) for text in paragraphs])
+    yield Heading("References")
+    yield reference_list(" ".join(paragraphs))
+
+
 METHODS = Section(
     "methods", "Methods, as they were run", "Methods", ("levels", "validation"), build
 )
+EXTERNAL_METHODS = METHODS._replace(needs=("shift_scores",), build=build_external)
