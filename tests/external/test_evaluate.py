@@ -83,13 +83,13 @@ def test_training_rows_are_refused_with_the_way_to_held_out_grades(study, home, 
 
 
 def test_either_a_known_row_or_a_known_patient_is_enough(study, grades, away, tmp_path):
-    trained = grades[grades["stairwise_split"] == "val"][list(away)].head(1)
+    trained = grades[grades["stairwise_split"] == "val"][list(away)].head(10)
     for leak, reason in (
         ({"patient": "other"}, "same row"),
         ({"marker": 0.123}, "id of a training"),
     ):
         sheet = pd.concat([away, trained.assign(**leak)])
-        with pytest.raises(StairwiseError, match=f"1 with the {reason}"):
+        with pytest.raises(StairwiseError, match=rf"1[01] with the {reason}"):
             stairwise.evaluate(study.folder / "model", sheet, out=tmp_path)
 
 

@@ -143,9 +143,8 @@ def _with_history(grader: Grader, site: Site, scores: pd.DataFrame) -> Grader:
     """Make the new site the model's own: later evaluations are compared with it."""
     history, values = grader.history, site.cohort.values
     known = history.known_cases
-    if not site.input.guessable:
-        identifying = values.identities() is not None
-        known = KnownCases.of(values.fingerprints(), [], identifying=identifying) | known
+    if not site.input.guessable and (local := KnownCases.of(values, np.arange(len(values)))):
+        known = local.union(known)
     measured = site.input.measure(values, grader.predictor.encoder, None)
     changes = {
         "known_cases": known,

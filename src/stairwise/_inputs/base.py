@@ -53,6 +53,10 @@ class Values(ABC):
         """Hash each case's input, to recognise it in another sheet. An empty input gives b""."""
         return []
 
+    def may_coincide(self) -> bool:
+        """Tell whether two cases could well be equal by chance, even if no two of these are."""
+        return False
+
     def warnings(self, targets: dict[str, np.ndarray]) -> list[str]:
         """List doubts about the values, given each target's ranks. They quote no patient's data."""
         return []

@@ -10,6 +10,8 @@ from collections.abc import Sequence
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
+from stairwise._inputs.base import Values
+
 HASH_BYTES = 6
 # Matches count as an overlap if they exceed those expected by chance by this many SDs.
 CHANCE_SDS = 4
@@ -30,23 +32,24 @@ class KnownCases(BaseModel):
     chance: float = Field(0.0, ge=0, le=1)
 
     @classmethod
-    def of(
-        cls, trained: Sequence[bytes], tested: Sequence[bytes], *, identifying: bool
-    ) -> KnownCases:
-        """Hash the fingerprints of the training cases. An empty fingerprint is left out.
+    def of(cls, values: Values, trained: np.ndarray) -> KnownCases | None:
+        """Hash the values at the positions `trained`, if their kind has fingerprints.
 
-        If equal inputs need not be one case (`identifying` is false), only those that occur once
+        Unless equal inputs are always one case, as equal images are, only those that occur once
         are kept. Their chance of recurring is the Good-Turing estimate.
         """
-        counts = Counter(each[:HASH_BYTES] for each in (*trained, *tested) if each)
-        kept = {each[:HASH_BYTES] for each in trained if each}
-        chance = 0.0
-        if not identifying:
-            kept = {each for each in kept if counts[each] == 1}
-            chance = 2 * list(counts.values()).count(2) / max(counts.total(), 1)
-        return cls(hashes=_encode(kept), chance=chance)
+        hashes = [each[:HASH_BYTES] for each in values.fingerprints()]
+        if not hashes:
+            return None
+        kept = {hashes[position] for position in trained} - {b""}
+        if values.identities() is not None:
+            return cls(hashes=_encode(kept))
+        counts = Counter(filter(None, hashes))
+        pairs = max(list(counts.values()).count(2), int(values.may_coincide()))
+        chance = min(2 * pairs / len(hashes) * len(trained) / len(hashes), 1)
+        return cls(hashes=_encode({each for each in kept if counts[each] == 1}), chance=chance)
 
-    def __or__(self, other: KnownCases | None) -> KnownCases:
+    def union(self, other: KnownCases | None) -> KnownCases:
         if other is None:
             return self
         hashes = _encode(self._decode() | other._decode())

@@ -30,16 +30,7 @@ def model_history(plan: Plan, backbone: str, results: pd.DataFrame | None) -> Hi
 
 
 def known_cases(plan: Plan) -> KnownCases | None:
-    values = plan.data.cohort.values
-    if not (fingerprints := values.fingerprints()):
-        return None
-    trained = _training_cases(plan)
-    others = np.setdiff1d(np.arange(len(values)), trained)
-    return KnownCases.of(
-        [fingerprints[case] for case in trained],
-        [fingerprints[case] for case in others],
-        identifying=values.identities() is not None,
-    )
+    return KnownCases.of(plan.data.cohort.values, _training_cases(plan))
 
 
 def _training_cases(plan: Plan) -> np.ndarray:

@@ -106,6 +106,10 @@ class TableValues(Values):
         ]
         return [hashlib.sha256(repr(row).encode()).digest() for row in zip(*cells, strict=True)]
 
+    def may_coincide(self) -> bool:
+        distinct = [len(np.unique(column.codes())) for column in self.columns.values()]
+        return np.count_nonzero(np.array(distinct) > len(self) / 2) < 2
+
     def measure(self, description: dict[str, Any]) -> dict[str, np.ndarray]:
         """Give the numbers, and flags for missing numbers and for the categories described."""
         measurements = {}
