@@ -17,23 +17,26 @@ if TYPE_CHECKING:
     from stairwise._api.score import score
     from stairwise._api.train import compare, fit
     from stairwise._errors import StairwiseError
-    from stairwise._estimator import OrdinalClassifier, kappa_scorer
+    from stairwise._estimator import OrdinalClassifier, TrainedClassifier, kappa_scorer
     from stairwise._model.model import Model
     from stairwise._ordinal.decoders import register_decoder
     from stairwise._ordinal.methods import Method, register_encoding, register_method
     from stairwise._ordinal.metrics.agreement import kappa
     from stairwise._ordinal.ops import Ops
+    from stairwise._ordinal.probability_decision import Decision
     from stairwise._study.saved import Study
 
 __version__ = "0.1.0"
 __all__ = [
     "Checked",
+    "Decision",
     "Method",
     "Model",
     "Ops",
     "OrdinalClassifier",
     "StairwiseError",
     "Study",
+    "TrainedClassifier",
     "check",
     "compare",
     "demo",
@@ -64,10 +67,11 @@ _HOMES = {
     "_api.train": ("compare", "fit"),
     "_ordinal.decoders": ("register_decoder",),
     "_errors": ("StairwiseError",),
-    "_estimator": ("OrdinalClassifier", "kappa_scorer"),
+    "_estimator": ("OrdinalClassifier", "TrainedClassifier", "kappa_scorer"),
     "_ordinal.methods": ("Method", "register_encoding", "register_method"),
     "_ordinal.metrics.agreement": ("kappa",),
     "_ordinal.ops": ("Ops",),
+    "_ordinal.probability_decision": ("Decision",),
     "_model.model": ("Model",),
     "_study.saved": ("Study",),
 }

@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from scipy import sparse
 from sklearn.model_selection import GridSearchCV, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
@@ -20,7 +21,11 @@ WORDS = np.array(LEVELS)[RANKS]
 Y = pd.Series(pd.Categorical(WORDS, LEVELS, ordered=True))
 
 EXPECTED_FAILURES = {
-    "check_classifiers_classes": "It fits three words with no order, and those are never sorted."
+    "check_classifiers_classes": "It fits three words with no order, and those are never sorted.",
+    **dict.fromkeys(
+        [f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")],
+        "Repeating a row changes the folds and the batches, which its weight does not.",
+    ),
 }
 
 
@@ -100,6 +105,37 @@ def test_it_leaves_torchs_state_alone():
     with torch.no_grad():
         OrdinalClassifier(**QUICK).fit(X, Y, groups=np.arange(180) // 3)
     assert torch.equal(state, torch.get_rng_state())
+
+
+def test_sample_weights_move_the_calibrated_probabilities():
+    flat, ranks = np.zeros((300, 1)), np.arange(300) % 3
+    fitted = OrdinalClassifier(**QUICK).fit(flat, ranks, sample_weight=np.array([1, 2, 7])[ranks])
+    assert fitted.predict_proba(flat[:1])[0] == pytest.approx([0.1, 0.2, 0.7], abs=0.02)
+
+
+def test_sample_weights_decide_between_rows_that_contradict_each_other():
+    both, ranks = pd.concat([X, X]), np.concatenate([RANKS, 2 - RANKS])
+    for weights, believed in [([1, 0.01], RANKS), ([0.01, 1], 2 - RANKS)]:
+        fitted = OrdinalClassifier(**QUICK).fit(both, ranks, sample_weight=np.repeat(weights, 180))
+        assert fitted.score(X, believed) > 0.85
+
+
+def test_equal_weights_change_nothing_and_a_zero_removes_the_row(model):
+    more, labels = pd.concat([X, X[:20]]), pd.concat([Y, Y[20:40]])
+    weights = np.repeat([3, 0], [180, 20])
+    fitted = OrdinalClassifier(**QUICK).fit(more, labels, sample_weight=weights)
+    np.testing.assert_array_equal(fitted.predict_proba(X), model.predict_proba(X))
+    with pytest.raises(StairwiseError, match="not negative"):
+        fitted.fit(more, labels, sample_weight=-weights)
+
+
+def test_a_sparse_matrix_gives_the_same_as_its_array():
+    array = np.stack([X["dose"].clip(0), X["site"] == "b"], axis=1)
+    dense, fitted = (OrdinalClassifier(**QUICK).fit(x, Y) for x in (array, sparse.csr_array(array)))
+    probabilities = fitted.predict_proba(sparse.csc_matrix(array))
+    np.testing.assert_array_equal(probabilities, dense.predict_proba(array))
+    with pytest.raises(StairwiseError, match="TruncatedSVD"):
+        fitted.fit(sparse.csr_array((180, 10**6)), Y)
 
 
 def test_renumbered_labels_are_explained():

@@ -111,10 +111,76 @@ def test_sample_weights_follow_keras_and_enter_a_batch_loss():
     assert_allclose(to_numpy(found), expected, atol=1e-5)
 
 
+@pytest.mark.parametrize("method", METHODS, ids=lambda method: method.spec)
+def test_ranges_and_soft_labels_agree_with_numpy(method):
+    """tests/ordinal/methods/test_readings.py holds NumPy's losses to slow loops."""
+    weights = [[1.0, 2, 3, 4], [2.0, 1]]
+    loss, layout = (
+        ordinal.OrdinalLoss([4, 2], method, class_weights=weights),
+        Layout(method, (4, 2)),
+    )
+    outputs, _ = reference.sample(method, (4, 2), rows=3, scale=2)
+    ranges = np.array([[[1, 2], [0, 0]], [[-1, -1], [0, 1]], [[2, 3], [1, 1]]])
+    soft = np.array([[0, 0.5, 0.5, 0, 1, 0], [0, 0, 0, 0, 0.5, 0.5], [0, 0, 0.5, 0.5, 0, 1]])
+    for labels, readings in [(ranges, ranges[:, :, None]), (soft, ranges[..., None])]:
+
+        def exact(values, readings=readings):
+            return layout.loss(NUMPY, values, readings, class_weights=weights)
+
+        assert_allclose(to_numpy(loss(labels, outputs)), exact(outputs.astype(float)), 1e-4, 1e-5)
+        slopes = gradient(lambda values, labels=labels: loss(labels, values), outputs)
+        assert_allclose(slopes, central_differences(exact, outputs.astype(float)), 1e-3, 1e-4)
+
+
+def test_ranges_and_soft_labels_train_in_fit():
+    ranks = Y[:, 0]
+    ranges = np.stack([ranks, np.minimum(ranks + (X[:, 2] > 0), 3)], -1)[:, None]
+    for labels in (ranges, 0.8 * np.eye(4)[ranks] + 0.05):
+        history = compiled_model(4, "condor").fit(X, labels, batch_size=24, epochs=8, verbose=0)
+        assert history.history["kappa"][-1] > 0.6
+
+
+def test_metrics_weigh_soft_labels_and_skip_wide_ranges():
+    outputs = 50 * np.eye(3, dtype="float32")[[0, 2]]
+    soft, ranges = np.array([[0.5, 0.5, 0], [1, 0, 0]]), np.array([[[1, 1]], [[0, 1]]])
+    for labels, expected in [(soft, (0.5 + 2) / 2), (ranges, 1)]:
+        metric = ordinal.MeanAbsoluteError(3, "softmax")
+        metric.update_state(labels, outputs)
+        assert_allclose(to_numpy(metric.result()), expected)
+
+
+@pytest.mark.parametrize("padding", [0, -1])
+@pytest.mark.parametrize("method", ["condor", "weighted-kappa"])
+def test_masked_steps_count_in_neither_the_loss_nor_the_metrics(method, padding):
+    steps, ranks = X.reshape(16, 4, 3).copy(), Y[:, 0].reshape(16, 4).copy()
+    steps[:, 2:], ranks[:, 2:] = 0, padding
+    head = ordinal.OrdinalHead(4, method)
+    model = keras.Sequential([keras.Input((4, 3)), keras.layers.Masking(), head])
+    loss, metric = ordinal.OrdinalLoss(4, method), ordinal.MeanAbsoluteError(4, method)
+    model.compile("sgd", loss, metrics=[metric])
+    outputs = to_numpy(model(steps))[:, :2]
+    errors = np.abs(to_numpy(head.predict(outputs)) - ranks[:, :2])
+    expected = [to_numpy(loss(ranks[:, :2], outputs)), errors.mean()]
+    assert_allclose(model.evaluate(steps, ranks, verbose=0), expected, rtol=1e-4)
+
+
+def test_class_weight_is_refused_where_keras_would_misread_the_labels():
+    with pytest.raises(ValueError, match="class_weights="):
+        compiled_model([4, 2], "condor").fit(X, Y, class_weight={0: 2, 1: 1}, verbose=0)
+    ranges = np.stack([Y[:, :1], Y[:, :1]], -1)
+    # With a recent NumPy, Keras itself fails on this array before the loss is called.
+    with pytest.raises((ValueError, TypeError), match=r"class_weights=|0-dimensional"):
+        compiled_model(4, "condor").fit(X, ranges, class_weight={0: 2, 1: 1}, verbose=0)
+
+
 def test_mistakes_are_explained():
     loss = ordinal.OrdinalLoss(4)
     with pytest.raises(StairwiseError, match="subtract 1"):
         loss(Y[:, 0] + 1, X)
+    with pytest.raises(StairwiseError, match="runs from 2 to 1"):
+        loss(np.array([[[2, 1]]]), X[:1])
+    with pytest.raises(StairwiseError, match="add up to 1"):
+        loss(np.ones((1, 4)), X[:1])
     with pytest.raises(StairwiseError, match="last axis of 3"):
         loss(Y[:, 0], X[:, :2])
     with pytest.raises(StairwiseError, match="ranks have the shape"):

@@ -2,5 +2,6 @@
 
 from stairwise._estimator.classifier import OrdinalClassifier
 from stairwise._estimator.scorers import kappa_scorer
+from stairwise._estimator.trained import TrainedClassifier
 
-__all__ = ["OrdinalClassifier", "kappa_scorer"]
+__all__ = ["OrdinalClassifier", "TrainedClassifier", "kappa_scorer"]

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import issparse
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
 from stairwise._errors import SHOWN_OF_EACH_KIND, StairwiseError
 from stairwise._inputs.table.values import Feature, TableValues, category_names
+from stairwise._limits import SHEET_CELLS
 from stairwise._ordinal.scale import Scale
 from stairwise._spelling import quote, spell
 
@@ -22,7 +25,7 @@ def read_x(estimator: Any, x: Any, *, reset: bool) -> TableValues:
         frame = x.infer_objects()
     else:
         array = validate_data(
-            estimator, x, reset=reset, dtype=np.float64, ensure_all_finite="allow-nan"
+            estimator, _dense(x), reset=reset, dtype=np.float64, ensure_all_finite="allow-nan"
         )
         frame = pd.DataFrame(array)
     names = getattr(
@@ -34,6 +37,18 @@ def read_x(estimator: Any, x: Any, *, reset: bool) -> TableValues:
         for name, (_, values) in zip(names, frame.items(), strict=True)
     }
     return TableValues(columns, np.arange(len(frame)))
+
+
+def _dense(x: Any) -> Any:
+    """Fill in a sparse matrix's zeros, because centring its columns would do so anyway."""
+    if not issparse(x):
+        return x
+    if math.prod(x.shape) > SHEET_CELLS:
+        raise StairwiseError(
+            f"X has the shape {x.shape}, which is more than {SHEET_CELLS:,} cells once its zeros "
+            "are filled in. Use fewer columns, for example with max_features or TruncatedSVD."
+        )
+    return x.toarray()
 
 
 def _column(name: str, values: pd.Series, *, was_category: bool) -> Feature:

@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, c
 from stairwise._cohort.splits import make_folds
 from stairwise._errors import StairwiseError, TrainingError, unknown
 from stairwise._estimator.arrays import read_x, read_y
+from stairwise._estimator.sample_weights import proportional_rows, read_sample_weight
 from stairwise._inputs.table.input import TableInput
 from stairwise._inputs.table.values import TableValues
 from stairwise._learners.head_loop import ROWS_AT_ONCE, train_heads
@@ -27,7 +28,7 @@ from stairwise._ordinal.methods import Layout, Method, get_method
 
 
 class OrdinalClassifier(ClassifierMixin, BaseEstimator):
-    """A neural network for ordered classes, on arrays and DataFrames.
+    """A neural network for ordered classes, on arrays, sparse matrices and DataFrames.
 
     Missing values, categories and outliers need no preparation. One network is trained per
     fold and stopped on the rows that it did not see. Those rows also fit the calibration and
@@ -103,16 +104,19 @@ class OrdinalClassifier(ClassifierMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
+        tags.input_tags.sparse = True
         return tags
 
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
         """Train the networks, and fit their calibration and decoders.
 
         Parameters
         ----------
-        X : an array or a DataFrame, with a row per case.
+        X : an array, a sparse matrix or a DataFrame, with a row per case.
         y : each case's label.
         groups : each case's patient, if any has several. A patient stays in one fold.
+        sample_weight : each case's weight in the training, the calibration and the decoders. Only
+            the ratios matter, and a weight of zero removes the case.
 
         Returns
         -------
@@ -131,6 +135,11 @@ class OrdinalClassifier(ClassifierMixin, BaseEstimator):
             codes = pd.factorize(column_or_1d(groups), use_na_sentinel=False)[0]
             inputs = replace(inputs, groups=codes)
         check_consistent_length(next(iter(inputs.columns.values())).numbers, ranks, inputs.groups)
+        weights = None
+        if sample_weight is not None:
+            weights = read_sample_weight(sample_weight, ranks)
+            kept = np.flatnonzero(weights)
+            inputs, ranks, weights = inputs.select(kept), ranks[kept], weights[kept]
 
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         count = min(most_folds, max(len(np.unique(inputs.groups)), 2))
@@ -147,6 +156,7 @@ class OrdinalClassifier(ClassifierMixin, BaseEstimator):
                 neck=self._neck(backbone.neck),
                 recipe=backbone.recipe.overridden(training, "mlp"),
                 seed=seed,
+                row_weights=weights,
             )
         if trained.failure:
             raise TrainingError(f"The training failed: {trained.failure}")
@@ -158,15 +168,17 @@ class OrdinalClassifier(ClassifierMixin, BaseEstimator):
         held_out = np.empty(outputs.shape[1:])
         for fold, own in zip(folds, outputs, strict=True):
             held_out[fold.val] = own[fold.val]
+        # Calibrating on unweighted rows would undo what the weights taught the networks.
+        rows = np.arange(len(ranks)) if weights is None else proportional_rows(weights, ranks)
         self._decision = Decision.fit(
             method,
             len(levels),
-            held_out,
-            ranks,
+            held_out[rows],
+            ranks[rows],
             metric=selection.metric,
             coverage=selection.coverage,
             costs=selection.costs,
-            groups=inputs.groups,
+            groups=inputs.groups[rows],
         )
         self.n_iter_ = np.array([len(curve) for curve in trained.curves])
         self.levels_, self.classes_ = levels, np.sort(levels)

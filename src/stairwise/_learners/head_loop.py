@@ -29,6 +29,7 @@ from stairwise._learners.optimization import (
 from stairwise._networks.heads import StackedHeads
 from stairwise._options.recipe import NeckShape, Recipe
 from stairwise._ordinal.methods import Layout
+from stairwise._ordinal.methods.readings import LossWeights
 from stairwise._threads import small_steps
 from stairwise.torch._ops import TORCH
 
@@ -113,6 +114,7 @@ def train_heads(
     recipe: Recipe,
     seed: int,
     repeats: int = 1,
+    row_weights: np.ndarray | None = None,
     advance: _progress.Advance = _progress.ignore,
 ) -> Iterator[TrainedHeads]:
     """Train a head per layout, fold and repeat on the features' device, with early stopping.
@@ -136,6 +138,12 @@ def train_heads(
         noise = torch.rand(len(members), batch_size, width, generator=generator, device=device)
         return noise.ge_(share).div_(1 - share)
 
+    sample_weights = None if row_weights is None else torch.from_numpy(row_weights).to(features)
+
+    def weights_of(rows: Tensor) -> LossWeights:
+        own = None if sample_weights is None else sample_weights[rows]
+        return {"class_weights": weights, "row_weights": own}
+
     trainers = []
     for layout in layouts:
         heads = StackedHeads(len(members), features.shape[1], neck, layout)
@@ -156,7 +164,7 @@ def train_heads(
             steps_taken = epoch * steps + step
             for trainer in active:
                 outputs = trainer.heads(x, masks)
-                losses = trainer.heads.layout.loss(TORCH, outputs, y, class_weights=weights)
+                losses = trainer.heads.layout.loss(TORCH, outputs, y, **weights_of(rows))
                 averaging = 1 / min(
                     AVERAGED_EPOCHS * steps, MOST_AVERAGED_STEPS, 1 + steps_taken / 4
                 )
@@ -164,7 +172,7 @@ def train_heads(
 
         pieces = _apply_all([trainer.average for trainer in active], features, val_rows)
         for trainer, outputs in zip(active, pieces, strict=True):
-            losses = trainer.heads.layout.loss(TORCH, outputs, val_labels, class_weights=weights)
+            losses = trainer.heads.layout.loss(TORCH, outputs, val_labels, **weights_of(val_rows))
             trainer.end_epoch(epoch, steps, losses.cpu().numpy())
         yield from (trainer.result for trainer in active if not trainer.running.any())
         active = [trainer for trainer in active if trainer.running.any()]

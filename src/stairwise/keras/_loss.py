@@ -8,10 +8,12 @@ from typing import Any
 import keras
 from numpy.typing import ArrayLike
 
+from stairwise._errors import StairwiseError
 from stairwise._ordinal.methods import Method, arguments
 from stairwise._ordinal.methods.base import BatchMethod
 from stairwise._ordinal.methods.readout import Decoding
 from stairwise._ordinal.ops import Array
+from stairwise.keras._fit_context import fit_has_class_weight, row_mask
 from stairwise.keras._ops import KERAS
 from stairwise.keras._ordinal import Ordinal, serializable
 
@@ -61,7 +63,9 @@ class OrdinalLoss(Ordinal, Decoding[Array], keras.losses.Loss):
         """Compute the loss.
 
         Args:
-            y_true: The true integer ranks, (N,) or (N, targets). A rank of -1 is skipped.
+            y_true: The true integer ranks, (N,) or (N, targets). A rank of -1 is skipped. Or ranges
+                (N, targets, 2), each a lowest and a highest rank. Or soft labels (N, K), with the
+                targets side by side if there are several. A soft label of all zeros is skipped.
             y_pred: The outputs, (N, width).
             sample_weight: One weight per row, (N,).
 
@@ -70,26 +74,43 @@ class OrdinalLoss(Ordinal, Decoding[Array], keras.losses.Loss):
         """
         if isinstance(y_true, list | tuple):
             y_true = keras.ops.convert_to_tensor(y_true)
+        mask = self._row_weights(row_mask(y_pred), y_pred)
         if sample_weight is None:
-            return super().__call__(y_true, y_pred)
+            return super().__call__((y_true, mask, mask), y_pred)
+        self._refuse_class_weight(y_true, y_pred)
         row_weights = self._row_weights(sample_weight, y_pred)
         if isinstance(self._layout.method, BatchMethod):
             # Keras would weigh the finished loss, but here the weights must enter the formula.
-            return super().__call__((y_true, row_weights), y_pred)
-        return super().__call__(y_true, y_pred, sample_weight)
+            return super().__call__((y_true, mask, mask * row_weights), y_pred)
+        return super().__call__((y_true, mask, mask), y_pred, sample_weight)
 
     def call(self, y_true: Array, y_pred: Array) -> Array:
         """Compute each row's loss, which Keras then weights and reduces."""
-        labels, row_weights = y_true if isinstance(y_true, tuple) else (y_true, None)
-        ranks, outputs, nan_if_invalid = self._prepare(labels, y_pred)
-        weights: dict[str, Any] = {**self._weights, "row_weights": row_weights}
+        labels, mask, row_weights = y_true if isinstance(y_true, tuple) else (y_true, None, None)
+        labels, reading_weights, outputs, nan_if_invalid = self._prepare(labels, y_pred)
+        weights: dict[str, Any] = {
+            **self._weights,
+            "row_weights": row_weights,
+            "reading_weights": reading_weights,
+        }
         if self._takes_mean:
-            # Multiply by the number of rows, because Keras divides by it afterwards.
-            rows = KERAS.cast(keras.ops.shape(ranks)[0], outputs)
-            parts = self._layout.contributions(KERAS, outputs, ranks, **weights) * rows
+            # Multiply by the number of unmasked rows, because Keras divides by it afterwards.
+            rows = keras.ops.shape(labels)[0] if mask is None else KERAS.sum(mask)
+            parts = self._layout.contributions(KERAS, outputs, labels, **weights)
+            parts = parts * KERAS.cast(rows, outputs)
         else:
-            parts = self._layout.losses(KERAS, outputs, ranks, **weights)
+            parts = self._layout.losses(KERAS, outputs, labels, **weights)
         return keras.ops.reshape(KERAS.sum(parts) + nan_if_invalid, keras.ops.shape(y_pred)[:-1])
+
+    def _refuse_class_weight(self, y_true: Array, y_pred: Array) -> None:
+        """Refuse `fit(class_weight=...)` for labels that Keras would mistake for one-hot rows."""
+        are_ranges = len(keras.ops.shape(y_true)) > len(keras.ops.shape(y_pred))
+        if (len(self._layout.num_levels) > 1 or are_ranges) and fit_has_class_weight():
+            raise StairwiseError(
+                "fit(class_weight=...) cannot weigh several targets or ranges, because Keras would "
+                "read each row of labels as one class. Give the weights to the loss instead: "
+                "OrdinalLoss(..., class_weights=[...])."
+            )
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), **self._weights}

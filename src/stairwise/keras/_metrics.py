@@ -1,4 +1,4 @@
-"""Keras metrics of ordinal outputs. Each skips a rank of -1, and averages over the targets."""
+"""Keras metrics of ordinal outputs. Each skips masked rows and -1, and averages over targets."""
 
 from __future__ import annotations
 
@@ -9,13 +9,14 @@ from typing import Any
 import keras
 import numpy as np
 
-from stairwise._errors import StairwiseError
-from stairwise._ordinal.methods import Method
+from stairwise._ordinal.methods import Method, arguments
+from stairwise._ordinal.methods.readings import are_readings
 from stairwise._ordinal.methods.readout import each_target
 from stairwise._ordinal.metrics.weights import KappaWeights, disagreement
 from stairwise._ordinal.ops import Array
+from stairwise.keras._fit_context import row_mask
 from stairwise.keras._ops import KERAS
-from stairwise.keras._ordinal import Ordinal, serializable
+from stairwise.keras._ordinal import Batch, Ordinal, serializable
 
 
 class _ConfusionMetric(Ordinal, keras.metrics.Metric):
@@ -48,14 +49,16 @@ class _ConfusionMetric(Ordinal, keras.metrics.Metric):
         """Add a batch.
 
         Args:
-            y_true: The true integer ranks, (N,) or (N, targets). A rank of -1 is skipped.
+            y_true: The true integer ranks, (N,) or (N, targets). A rank of -1 is skipped. Or soft
+                labels, or ranges, as for the loss. A range of more than one level is skipped.
             y_pred: The outputs, (N, width).
             sample_weight: One weight per row, (N,).
         """
-        ranks, outputs, nan_if_invalid = self._prepare(y_true, y_pred)
-        weights = self._row_weights(sample_weight, y_pred)[:, None] + nan_if_invalid
-        for target, (part, count) in enumerate(each_target(KERAS, self._layout, outputs)):
-            truth = _one_hot(ranks[:, target], count, part) * weights
+        batch = self._prepare(y_true, y_pred)
+        mask = self._row_weights(row_mask(y_pred), y_pred)
+        weights = (self._row_weights(sample_weight, y_pred) * mask)[:, None] + batch.nan_if_invalid
+        for target, (part, count) in enumerate(each_target(KERAS, self._layout, batch.outputs)):
+            truth = _true_distribution(batch, target, count) * weights
             counts = KERAS.matmul(KERAS.transpose(truth), self._predicted_distribution(part, count))
             self._confusions[target].assign_add(keras.ops.cast(counts, self.dtype))
 
@@ -93,6 +96,17 @@ class _DecodedMetric(_ConfusionMetric):
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "decoder": self._decoder}
+
+
+def _true_distribution(batch: Batch, target: int, num_levels: int) -> Array:
+    """Return one target's labels as distributions (rows, K), or zeros where they do not count."""
+    if batch.reading_weights is not None:
+        return batch.reading_weights[:, target, :num_levels]
+    ranks = batch.labels[:, target]
+    if are_readings(batch.labels, batch.outputs):
+        low, high = ranks[:, 0, 0], ranks[:, 0, 1]
+        ranks = keras.ops.where(low < high, -1, low)
+    return _one_hot(ranks, num_levels, batch.outputs)
 
 
 def _one_hot(ranks: Array, num_levels: int, like: Array) -> Array:
@@ -201,8 +215,7 @@ class Accuracy(_DecodedMetric):
         tolerance: int = 0,
         **keywords: Any,
     ) -> None:
-        if not isinstance(tolerance, int | np.integer) or tolerance < 0:
-            raise StairwiseError(f"tolerance is {tolerance!r}. Give a number of levels, 0 or more.")
+        arguments.check_tolerance(tolerance)
         if tolerance:
             keywords["name"] = keywords.get("name") or f"accuracy_within_{tolerance}"
         super().__init__(num_levels, method, **keywords)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import keras
 
@@ -17,12 +17,30 @@ from stairwise._ordinal.methods import (
     method_to_json,
 )
 from stairwise._ordinal.ops import Array, Ops
+from stairwise.keras._labels import read_ranges, read_ranks, read_soft_labels
 from stairwise.keras._ops import KERAS
 
 serializable = keras.saving.register_keras_serializable(package="stairwise")
 
 # Keywords that Keras' own base classes take. Any other is a setting of the method.
 _KERAS_KEYWORDS = ("name", "dtype", "trainable", "autocast", "activity_regularizer", "reduction")
+
+
+class Batch(NamedTuple):
+    """Labels and outputs with one leading axis of rows.
+
+    Attributes:
+        labels: Integer ranks (rows, T), or readings (rows, T, R, 2) as `Layout.loss` takes them.
+        reading_weights: For soft labels, the probability of each reading, (rows, T, R).
+        outputs: The outputs, (rows, width).
+        nan_if_invalid: A scalar to add to results. Compiled code cannot raise an error that depends
+            on a value, so this is NaN if a label is invalid, and 0 otherwise.
+    """
+
+    labels: Array
+    reading_weights: Array | None
+    outputs: Array
+    nan_if_invalid: Array
 
 
 class Ordinal:
@@ -51,25 +69,25 @@ class Ordinal:
         """Rebuild the object from the result of `get_config`."""
         return cls(**{**config, "method": method_from_json(config["method"])})
 
-    def _prepare(self, labels: Array, outputs: Array) -> tuple[Array, Array, Array]:
-        """Return integer ranks (rows, T), outputs (rows, width), and a scalar to add to results.
-
-        Compiled code cannot raise an error that depends on a value. So the scalar is NaN if a rank
-        is not on its scale, which makes the mistake visible, and 0 otherwise.
-        """
+    def _prepare(self, labels: Array, outputs: Array) -> Batch:
+        """Flatten a batch to rows. The shape of `labels` says which kind they are."""
         labels, outputs = keras.ops.convert_to_tensor(labels), KERAS.widen(outputs)
         counts = self._layout.num_levels
         arguments.check_outputs(self._layout, outputs.shape)
         rows, targets = tuple(outputs.shape[:-1]), len(counts)
-        arguments.check_per_label("ranks", labels.shape, rows, targets, shared=targets == 1)
-        labels = keras.ops.reshape(KERAS.cast(labels, outputs), (-1, targets))
-        if _can_read(labels):
-            arguments.check_rank_values(counts, keras.ops.convert_to_numpy(labels))
-        valid = (labels >= -1) & (labels < KERAS.cast(list(counts), labels))
-        valid = valid & (labels == keras.ops.round(labels))
-        nan_if_invalid = KERAS.cast(keras.ops.where(keras.ops.all(valid), 0.0, math.nan), outputs)
-        ranks = keras.ops.cast(keras.ops.where(valid, labels, -1), "int32")
-        return ranks, keras.ops.reshape(outputs, (-1, self._layout.width)), nan_if_invalid
+        labels, reading_weights = KERAS.cast(labels, outputs), None
+        if len(labels.shape) == len(rows) + 2 and tuple(labels.shape[-2:]) == (targets, 2):
+            arguments.check_per_label("ranges", labels.shape[:-1], rows, targets, shared=False)
+            labels, valid = read_ranges(labels, counts)
+        elif len(labels.shape) == len(rows) + 1 and labels.shape[-1] == sum(counts):
+            arguments.check_per_label("soft labels", labels.shape, rows, sum(counts), shared=False)
+            labels, reading_weights, valid = read_soft_labels(labels, counts)
+        else:
+            arguments.check_per_label("ranks", labels.shape, rows, targets, shared=targets == 1)
+            labels, valid = read_ranks(labels, counts)
+        nan_if_invalid = KERAS.cast(keras.ops.where(valid, 0.0, math.nan), outputs)
+        outputs = keras.ops.reshape(outputs, (-1, self._layout.width))
+        return Batch(labels, reading_weights, outputs, nan_if_invalid)
 
     def _row_weights(self, sample_weight: Array, outputs: Array) -> Array:
         """Broadcast Keras's sample weights to one weight per row, (rows,)."""
@@ -80,21 +98,3 @@ class Ordinal:
         if len(weights.shape):
             arguments.check_per_label("sample weights", weights.shape, ones.shape, 1, shared=True)
         return keras.ops.reshape(weights, (-1,)) * keras.ops.reshape(ones, (-1,))
-
-
-def _can_read(x: Array) -> bool:
-    """Say whether Python can read the values. It cannot while a graph is traced."""
-    match keras.backend.backend():
-        case "tensorflow":
-            import tensorflow
-
-            return tensorflow.executing_eagerly()
-        case "jax":
-            import jax
-
-            return not isinstance(x, jax.core.Tracer)
-        case "torch":
-            import torch
-
-            return not (torch.compiler.is_compiling() or x.is_meta)
-    return False

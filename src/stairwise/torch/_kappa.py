@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
-import numpy as np
 import torch
 from torch import Tensor, distributed
 
-from stairwise._errors import StairwiseError
 from stairwise._ordinal.methods import arguments
 from stairwise._ordinal.metrics.weights import KappaWeights, disagreement, kappa_of_counts
+from stairwise.torch._counts import add_batch, confusion_matrices, count_sizes, mean_over_targets
 
 
 class StreamingKappa:
@@ -20,6 +18,7 @@ class StreamingKappa:
     Updates never synchronise the GPU. Under `torch.distributed`, `compute` and `per_target` pool
     the counts of all processes, so every process must call them. This is not an `nn.Module`,
     because DistributedDataParallel would overwrite each process's counts with those of the first.
+    For Lightning and torchmetrics, use `stairwise.torch.metrics.Kappa`.
 
     Args:
         num_levels: The number of levels K, or a list with one for each target.
@@ -39,8 +38,7 @@ class StreamingKappa:
     def __init__(self, num_levels: int | Sequence[int], *, weights: KappaWeights = None) -> None:
         self._num_levels = arguments.level_counts(num_levels)
         self._disagreements = [disagreement(count, weights) for count in self._num_levels]
-        # For each target: the confusion matrix, and then the count of ranks off the scale.
-        self._sizes = [count * count + 1 for count in self._num_levels]
+        self._size = sum(count_sizes(self._num_levels))
         self.reset()
 
     def reset(self) -> None:
@@ -54,24 +52,11 @@ class StreamingKappa:
             predicted: The predicted integer ranks, (N,) or (N, targets).
             ranks: The true ranks, in the same shape. A rank of -1 is skipped.
         """
-        targets = len(self._num_levels)
-        if predicted.is_floating_point() or ranks.is_floating_point():
-            raise StairwiseError("Kappa takes integer ranks. Pass head.predict(outputs) first.")
-        has_axis = targets > 1 or (predicted.ndim > 1 and predicted.shape[-1] == 1)
-        rows = predicted.shape[:-1] if has_axis else predicted.shape
-        for name, x in {"predictions": predicted, "ranks": ranks}.items():
-            arguments.check_per_label(name, x.shape, rows, targets, shared=targets == 1)
-        given, truth = (x.reshape(-1, targets).long() for x in (predicted, ranks))
         if self._counts is None:
             # A tensor created in inference mode could not be updated outside that mode.
             with torch.inference_mode(False):
-                self._counts = given.new_zeros(sum(self._sizes))
-        for counts, count, row, column in zip(
-            self._counts.split(self._sizes), self._num_levels, truth.T, given.T, strict=True
-        ):
-            on_scale = (torch.minimum(row, column) >= 0) & (torch.maximum(row, column) < count)
-            cells = torch.where(on_scale, row * count + column, count * count)
-            counts.index_add_(0, cells, (row != -1).long())
+                self._counts = predicted.new_zeros(self._size, dtype=torch.int64)
+        add_batch(self._counts, self._num_levels, predicted, ranks)
 
     def per_target(self) -> list[float]:
         """Compute the kappa of each target.
@@ -82,16 +67,8 @@ class StreamingKappa:
         Raises:
             StairwiseError: If any rank passed to `update` was not on the scale.
         """
-        parts = np.split(self._pooled_counts(), np.cumsum(self._sizes)[:-1])
-        kappas = []
-        for counts, count, costs in zip(parts, self._num_levels, self._disagreements, strict=True):
-            if counts[-1]:
-                raise StairwiseError(
-                    f"{counts[-1]} of the ranks or predictions were not from 0 to {count - 1}. "
-                    "If your labels count from 1, subtract 1."
-                )
-            kappas.append(kappa_of_counts(counts[:-1].reshape(count, count), costs))
-        return kappas
+        matrices = confusion_matrices(self._pooled_counts(), self._num_levels)
+        return list(map(kappa_of_counts, matrices, self._disagreements))
 
     def compute(self) -> float:
         """Compute the mean kappa over the targets.
@@ -99,15 +76,14 @@ class StreamingKappa:
         Returns:
             The mean of the kappas that are defined, or NaN if none is.
         """
-        defined = [kappa for kappa in self.per_target() if not math.isnan(kappa)]
-        return sum(defined) / len(defined) if defined else math.nan
+        return mean_over_targets(self.per_target())
 
-    def _pooled_counts(self) -> np.ndarray:
+    def _pooled_counts(self) -> Tensor:
         counts = self._counts
         if counts is None:
-            counts = torch.zeros(sum(self._sizes), dtype=torch.int64, device="cpu")
+            counts = torch.zeros(self._size, dtype=torch.int64, device="cpu")
         if distributed.is_available() and distributed.is_initialized():
             device = "cuda" if distributed.get_backend() == "nccl" else counts.device
             counts = counts.to(device, copy=True)
             distributed.all_reduce(counts)
-        return counts.cpu().numpy()
+        return counts

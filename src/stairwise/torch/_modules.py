@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Literal, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from stairwise._errors import StairwiseError
 from stairwise._ordinal.methods import Layout, Method, arguments, get_method
 from stairwise._ordinal.methods.base import Setting
-from stairwise._ordinal.methods.readings import LossWeights
+from stairwise._ordinal.methods.readings import LossWeights, soft_readings
 from stairwise._ordinal.methods.readout import Decoding
 from stairwise.torch._fused import mean_loss
+from stairwise.torch._labels import Labels, are_soft, flat_ranks, flat_soft_labels
 from stairwise.torch._ops import TORCH, can_read
+from stairwise.torch._scripting import check_scriptable, link_thresholds, shifted_scores
 
 Weights = Sequence[float] | Sequence[Sequence[float]] | Tensor
 Reduction = Literal["mean", "sum", "none"]
@@ -24,8 +27,14 @@ class _Ordinal(Decoding[Tensor], nn.Module):
     """The base of the head and the loss: everything that is computed from outputs."""
 
     _ops = TORCH
-    _class_weights: Tensor | None
-    _threshold_weights: Tensor | None
+    # This default serves modules that were pickled before the option existed.
+    ignore_index = -1
+    __jit_unused_properties__ = ["width"]  # noqa: RUF012
+
+    # TorchScript would try to compile these annotations.
+    if TYPE_CHECKING:
+        _class_weights: Tensor | None
+        _threshold_weights: Tensor | None
 
     def __init__(
         self,
@@ -36,6 +45,7 @@ class _Ordinal(Decoding[Tensor], nn.Module):
         threshold_weights: Weights | None = None,
         reduction: Reduction = "mean",
         check_ranks: bool = True,
+        ignore_index: int = -1,
         **settings: Setting,
     ) -> None:
         super().__init__()
@@ -44,74 +54,102 @@ class _Ordinal(Decoding[Tensor], nn.Module):
         self._layout = layout
         self._single = arguments.is_single(num_levels)
         self._reduction = reduction
-        self.check_ranks = check_ranks
+        self.check_ranks, self.ignore_index = check_ranks, ignore_index
         classes = arguments.class_weight_lists(layout, class_weights)
         thresholds = arguments.threshold_weight_lists(layout, threshold_weights)
         for name, lists in (("_class_weights", classes), ("_threshold_weights", thresholds)):
             flat = None if lists is None else torch.cat([torch.tensor(row) for row in lists])
             self.register_buffer(name, flat, persistent=False)
 
-    def loss(self, outputs: Tensor, ranks: Tensor, *, row_weights: Tensor | None = None) -> Tensor:
-        """Compute the method's loss.
+    def loss(
+        self,
+        outputs: Tensor,
+        ranks: Labels,
+        *,
+        high: Tensor | None = None,
+        row_weights: Tensor | None = None,
+    ) -> Tensor:
+        """Compute the method's loss, of ranks, of ranges of ranks, or of soft labels.
 
         In place of N there may be several axes, as for a sequence or the pixels of an image.
 
         Args:
             outputs: The outputs, (N, width).
-            ranks: The true integer ranks, (N,) or (N, targets). A rank of -1 is skipped.
+            ranks: The true integer ranks, (N,) or (N, targets). A rank of -1 is skipped. Or soft
+                labels: floats in the shape of `probabilities(outputs)`, which cost the expected
+                loss. A soft label of all zeros is skipped.
+            high: For labels that are ranges, the highest rank of each. `ranks` holds the lowest.
             row_weights: One weight per row (N,), or one per label (N, targets).
 
         Returns:
             A scalar, or with `reduction="none"` the loss of each label, (N,) or (N, targets).
         """
+        _refuse_array(outputs, "outputs")
         layout, counts = self._layout, self._layout.num_levels
-        rows, targets = self._leading_shape(outputs, ranks, row_weights), len(counts)
-        if ranks.dtype != torch.int64:
-            ranks = ranks.long()
-        ranks = ranks.reshape(-1, targets)
+        arguments.check_outputs(layout, outputs.shape)
+        rows, targets = outputs.shape[:-1], len(counts)
+        weights = self._weights(rows, row_weights)
         if len(rows) != 1:
             outputs = outputs.reshape(-1, layout.width)
-        if row_weights is not None:
-            row_weights = row_weights.reshape(-1, row_weights.shape[len(rows) :].numel())
-        classes, thresholds = self._class_weights, self._threshold_weights
-        weights: LossWeights = {
-            "class_weights": None if classes is None else classes.split(list(counts)),
-            "threshold_weights": (
-                None if thresholds is None else thresholds.split([count - 1 for count in counts])
-            ),
-            "row_weights": row_weights,
-        }
-        readable = can_read(ranks) and can_read(outputs)
-        complete = self.check_ranks and readable and self._check_values(ranks)
-        if self._reduction != "mean":
-            losses = layout.losses(TORCH, outputs, ranks, **weights)
-            if self._reduction == "sum":
-                return losses.sum()
-            return losses.reshape(rows if self._single else (*rows, targets))
-        if readable:
-            return mean_loss(layout, outputs, ranks, complete=complete, **weights)
-        return layout.loss(TORCH, outputs, ranks, **weights)
+        if high is not None:
+            labels = self._ranges(ranks, high, rows)
+        elif are_soft(ranks, rows, counts):
+            labels, weights["reading_weights"] = self._soft_labels(ranks, rows)
+        else:
+            labels = flat_ranks(ranks, rows, targets, self.ignore_index)
+            if can_read(labels) and can_read(outputs):
+                complete = self.check_ranks and self._check_values(labels)
+                if self._reduction == "mean":
+                    return mean_loss(layout, outputs, labels, complete=complete, **weights)
+        if self._reduction == "mean":
+            return layout.loss(TORCH, outputs, labels, **weights)
+        losses = layout.losses(TORCH, outputs, labels, **weights)
+        if self._reduction == "sum":
+            return losses.sum()
+        return losses.reshape(rows if self._single else (*rows, targets))
 
     def extra_repr(self) -> str:
         counts = self._layout.num_levels
         levels = counts[0] if self._single else list(counts)
         return f"num_levels={levels}, method={self._layout.method.spec!r}"
 
-    def _leading_shape(
-        self, outputs: Tensor, ranks: Tensor, row_weights: Tensor | None
-    ) -> torch.Size:
-        """Validate the shapes and dtypes, and return the leading axes."""
-        arguments.check_outputs(self._layout, outputs.shape)
-        if not isinstance(ranks, Tensor) or ranks.is_floating_point():
-            received = ranks.dtype if isinstance(ranks, Tensor) else type(ranks).__name__
-            raise StairwiseError(
-                f"The ranks must be a tensor of integers from 0, or -1 if missing, not {received}."
-            )
-        rows, targets = outputs.shape[:-1], len(self._layout.num_levels)
-        arguments.check_per_label("ranks", ranks.shape, rows, targets, shared=targets == 1)
+    def _per_target(
+        self, formula: Callable[..., Tensor], outputs: Tensor, *arguments: str
+    ) -> Tensor | list[Tensor]:
+        _refuse_array(outputs, "outputs")
+        return super()._per_target(formula, outputs, *arguments)
+
+    def _weights(self, rows: torch.Size, row_weights: Tensor | None) -> LossWeights:
+        counts = self._layout.num_levels
         if row_weights is not None:
-            arguments.check_per_label("row_weights", row_weights.shape, rows, targets, shared=True)
-        return rows
+            _refuse_array(row_weights, "row_weights")
+            shape = row_weights.shape
+            arguments.check_per_label("row_weights", shape, rows, len(counts), shared=True)
+            row_weights = row_weights.reshape(-1, shape[len(rows) :].numel())
+        classes, thresholds = self._class_weights, self._threshold_weights
+        return {
+            "class_weights": None if classes is None else classes.split(list(counts)),
+            "threshold_weights": (
+                None if thresholds is None else thresholds.split([count - 1 for count in counts])
+            ),
+            "row_weights": row_weights,
+        }
+
+    def _ranges(self, low: Labels, high: Tensor, rows: torch.Size) -> Tensor:
+        """Return the ranges as one reading per label, (rows, targets, 1, 2)."""
+        counts = self._layout.num_levels
+        ends = [flat_ranks(end, rows, len(counts), self.ignore_index) for end in (low, high)]
+        if self.check_ranks and all(can_read(end) for end in ends):
+            arguments.check_range_values(counts, *(end.cpu().numpy() for end in ends))
+        return torch.stack(ends, -1).unsqueeze(-2)
+
+    def _soft_labels(self, labels: Labels, rows: torch.Size) -> tuple[Tensor, Tensor]:
+        """Return soft labels as readings, and the weights of those readings."""
+        counts = self._layout.num_levels
+        flat = TORCH.widen(flat_soft_labels(labels, rows, counts))
+        if self.check_ranks and can_read(flat):
+            arguments.check_soft_values(counts, flat.detach().cpu().numpy())
+        return soft_readings(TORCH, flat, counts)
 
     def _check_values(self, ranks: Tensor) -> bool:
         """Refuse ranks that are off their scale, and say whether none is missing."""
@@ -135,6 +173,7 @@ class OrdinalLoss(_Ordinal):
             `"sum"` does not divide, and `"none"` gives the weighted loss of each label.
         check_ranks: Refuse ranks that are not on the scale. This synchronises the GPU, so switch
             it off once the labels are trusted. Compiled code and CUDA graphs always skip it.
+        ignore_index: A rank that is skipped just as -1 is, such as -100.
         **settings: The method's settings as keywords, such as `variance=2`.
 
     Example:
@@ -149,28 +188,32 @@ class OrdinalLoss(_Ordinal):
     """
 
     def forward(
-        self, outputs: Tensor, ranks: Tensor, *, row_weights: Tensor | None = None
+        self,
+        outputs: Tensor,
+        ranks: Labels,
+        *,
+        high: Tensor | None = None,
+        row_weights: Tensor | None = None,
     ) -> Tensor:
-        """Compute the method's loss.
-
-        In place of N there may be several axes, as for a sequence or the pixels of an image.
+        """Compute the method's loss. Calling the module is the same as calling `loss`.
 
         Args:
             outputs: The outputs, (N, width).
-            ranks: The true integer ranks, (N,) or (N, targets). A rank of -1 is skipped.
+            ranks: The true integer ranks, (N,) or (N, targets), or soft labels.
+            high: For labels that are ranges, the highest rank of each. `ranks` holds the lowest.
             row_weights: One weight per row (N,), or one per label (N, targets).
 
         Returns:
             A scalar, or with `reduction="none"` the loss of each label, (N,) or (N, targets).
         """
-        return self.loss(outputs, ranks, row_weights=row_weights)
+        return self.loss(outputs, ranks, high=high, row_weights=row_weights)
 
 
 class OrdinalHead(_Ordinal):
     """The last layer of an ordinal network, with its loss and its decoders.
 
     Its weights are those of the layer `linear` and the method's own parameters, such as CORAL's
-    `biases`.
+    `biases`. Like the `nn.Linear` that it replaces, it has `in_features` and `out_features`.
 
     Args:
         in_features: The number of features in each input row.
@@ -182,6 +225,7 @@ class OrdinalHead(_Ordinal):
             `"sum"` does not divide, and `"none"` gives the weighted loss of each label.
         check_ranks: Refuse ranks that are not on the scale. This synchronises the GPU, so switch
             it off once the labels are trusted. Compiled code and CUDA graphs always skip it.
+        ignore_index: A rank that is skipped just as -1 is, such as -100.
         **settings: The method's settings as keywords, such as `variance=2`.
 
     Example:
@@ -194,6 +238,11 @@ class OrdinalHead(_Ordinal):
         torch.Size([2, 4])
     """
 
+    if TYPE_CHECKING:
+        biases: Tensor
+        first_threshold: Tensor
+        root_gaps: Tensor
+
     def __init__(
         self,
         in_features: int,
@@ -204,6 +253,7 @@ class OrdinalHead(_Ordinal):
         threshold_weights: Weights | None = None,
         reduction: Reduction = "mean",
         check_ranks: bool = True,
+        ignore_index: int = -1,
         **settings: Setting,
     ) -> None:
         super().__init__(
@@ -213,10 +263,13 @@ class OrdinalHead(_Ordinal):
             threshold_weights=threshold_weights,
             reduction=reduction,
             check_ranks=check_ranks,
+            ignore_index=ignore_index,
             **settings,
         )
         layout = self._layout
         self.linear = nn.Linear(in_features, layout.linear_width, bias=layout.method.linear_bias)
+        self.in_features, self.out_features = in_features, layout.width
+        self._widths = [layout.method.width(count) for count in layout.num_levels]
         initial = layout.parameters()
         self._parameter_names = tuple(initial)
         for name, values in initial.items():
@@ -231,5 +284,32 @@ class OrdinalHead(_Ordinal):
         Returns:
             The outputs of all targets side by side, (N, width).
         """
+        if torch.jit.is_scripting():
+            return self._scripted_outputs(self.linear(features))
+        return self._outputs(features)
+
+    def __prepare_scriptable__(self) -> Self:
+        check_scriptable(self._layout.method)
+        return self
+
+    @torch.jit.unused
+    def _outputs(self, features: Tensor) -> Tensor:
+        _refuse_array(features, "features")
         parameters = {name: getattr(self, name) for name in self._parameter_names}
         return self._layout.outputs(TORCH, self.linear(features), parameters)
+
+    def _scripted_outputs(self, projected: Tensor) -> Tensor:
+        if hasattr(self, "biases"):
+            projected = shifted_scores(projected, self.biases, self._widths)
+        elif hasattr(self, "root_gaps"):
+            thresholds = link_thresholds(self.first_threshold, self.root_gaps, self._widths)
+            projected = shifted_scores(projected, -thresholds, self._widths)
+        return projected
+
+
+def _refuse_array(x: object, name: str) -> None:
+    if isinstance(x, (np.ndarray, list)):
+        raise StairwiseError(
+            f"The {name} must be a PyTorch tensor, not a NumPy array or a list. "
+            f"Convert them with torch.as_tensor({name})."
+        )

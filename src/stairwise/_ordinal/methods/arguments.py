@@ -14,6 +14,9 @@ from stairwise._ordinal.methods.layout import Layout
 
 Shape = Sequence[int | None]
 
+# How far from one the sum of a distribution may be, as after rounding or in half precision.
+SUM_TOLERANCE = 0.02
+
 
 def level_counts(num_levels: Any) -> tuple[int, ...]:
     """Convert one number or a list to the number of levels of each target."""
@@ -81,6 +84,11 @@ def check_reduction(layout: Layout, reduction: str) -> None:
         raise layout.method.no_row_losses()
 
 
+def check_tolerance(tolerance: int) -> None:
+    if not isinstance(tolerance, int | np.integer) or tolerance < 0:
+        raise StairwiseError(f"tolerance is {tolerance!r}. Give a number of levels, 0 or more.")
+
+
 def check_outputs(layout: Layout, shape: Shape) -> None:
     if not len(shape) or shape[-1] != layout.width:
         levels = list(layout.num_levels) if len(layout.num_levels) > 1 else layout.num_levels[0]
@@ -118,4 +126,27 @@ def check_rank_values(num_levels: Sequence[int], ranks: np.ndarray) -> None:
             raise StairwiseError(
                 f"The ranks{where} hold {invalid[0]}, but with {count} levels a rank is a whole "
                 f"number from 0 to {count - 1}, or -1 for a missing label.{hint}"
+            )
+
+
+def check_range_values(num_levels: Sequence[int], low: np.ndarray, high: np.ndarray) -> None:
+    """Refuse a range (..., T) that is off its scale, reversed, or missing at one end only."""
+    check_rank_values(num_levels, np.stack([low, high]))
+    invalid = (low > high) | ((low < 0) != (high < 0))
+    if invalid.any():
+        raise StairwiseError(
+            f"A range runs from {low[invalid][0]:g} to {high[invalid][0]:g}. Give its lowest rank "
+            "and then its highest, or -1 for both if the label is missing."
+        )
+
+
+def check_soft_values(num_levels: Sequence[int], labels: np.ndarray) -> None:
+    """Refuse soft labels (rows, sum of K) unless each is a distribution or all zeros."""
+    for part in np.split(labels, np.cumsum(num_levels)[:-1], axis=1):
+        sums = part.sum(axis=1)
+        valid = (part >= 0).all(axis=1) & ((np.abs(sums - 1) <= SUM_TOLERANCE) | (sums == 0))
+        if not valid.all():
+            raise StairwiseError(
+                f"A soft label is {part[valid.argmin()].astype(float).round(3).tolist()}. Give "
+                "probabilities that add up to 1, or all zeros if the label is missing."
             )

@@ -10,7 +10,7 @@ from typing import ClassVar
 import numpy as np
 
 from stairwise._errors import StairwiseError, unknown
-from stairwise._ordinal.decoders.registry import PAPER_DECODERS
+from stairwise._ordinal.decoders.registry import BUILT_IN, PAPER_DECODERS
 from stairwise._ordinal.decoders.rules import RULES
 from stairwise._ordinal.methods.ranges import log_sum_within, within
 from stairwise._ordinal.ops import Array, Ops
@@ -244,8 +244,14 @@ class Method(ABC):
         suitable = (*self.paper_decoders, *RULES)
         if decoder in suitable:
             return
-        if decoder not in PAPER_DECODERS:
+        if decoder not in BUILT_IN:
             raise unknown("decoder", decoder, suitable)
+        if decoder not in PAPER_DECODERS:
+            raise StairwiseError(
+                f"The decoder {decoder!r} must be fitted on held-out cases. Use "
+                f"stairwise.Decision.fit(probabilities, ranks, decoder={decoder!r}), "
+                f"and then its predict. Without fitting, choose from: {', '.join(suitable)}."
+            )
         raise StairwiseError(
             f"The decoder {decoder!r} does not suit the method {self.name!r}: "
             f"{self._unsuitable_reason(decoder)}. Choose from: {', '.join(suitable)}."

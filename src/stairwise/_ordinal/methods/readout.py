@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
 
 from stairwise._ordinal.methods.arguments import check_outputs
 from stairwise._ordinal.methods.layout import Layout
@@ -22,9 +22,11 @@ def each_target(ops: Ops, layout: Layout, outputs: Array) -> list[tuple[Array, i
 class Decoding(Generic[Tensor]):
     """A mixin for heads and losses. If `_single` is true, results have no axis of targets."""
 
-    _ops: ClassVar[Ops]
-    _layout: Layout
-    _single: bool
+    # TorchScript would try to compile these annotations.
+    if TYPE_CHECKING:
+        _ops: ClassVar[Ops]
+        _layout: Layout
+        _single: bool
 
     @property
     def width(self) -> int:
