@@ -30,6 +30,11 @@ def test_the_card_holds_the_data_the_split_and_scores_with_intervals(study_of):
     assert f"| grade | None | {counts['train']} | {counts['test']} |" in card
 
 
+def test_the_card_says_whether_subgroups_were_examined(study_of):
+    assert "Subgroups were not examined" in model_card(study_of("plain"))
+    assert "Subgroups were not examined" not in model_card(study_of("many"))
+
+
 def test_levels_stay_text_in_markdown(study_of):
     html = rendered(model_card(study_of("many")))
     for cell in ("&lt;b&gt;", "$x$", "=1+1", "++", "[a_b]&amp;50%", "&lt;/script&gt;"):

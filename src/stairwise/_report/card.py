@@ -64,11 +64,14 @@ def _card(
             for target, levels in scales(level_counts).items()
         ),
     ]
+    subgroups = "Subgroups were not examined."
+    if study.has("subgroups"):
+        subgroups = "The study's report gives its scores in subgroups."
     limits = [
         *warnings,
         "Scores hold for data like the study's. Test the model afresh on data from another site, "
         "device, period or population.",
-        "It learnt the errors and habits of its labels. Subgroups were not examined.",
+        f"It learnt the errors and habits of its labels. {subgroups}",
         f"Intervals of levels aim at {percent(options.selection.coverage)} coverage, "
         "approximately, and over all levels together: a rare level may be covered less "
         "often.",

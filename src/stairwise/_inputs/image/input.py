@@ -164,7 +164,7 @@ class ImageInput(Input):
             "keeping its aspect ratio), and normalised as the backbone expects."
         )
         if mode == "frozen":
-            return f"{reading} There was no augmentation."
+            return reading if self.flip else f"{reading} There was no augmentation."
         augmentations = {
             f"rotation (up to {self.rotation:g}°)": self.rotation,
             f"cropping (to at least {100 * self.crop:g}% of the area)": self.crop < 1,
