@@ -53,12 +53,15 @@ def _characteristics(
     cohort: Cohort, annotations: Annotations, sides: Mapping[str, np.ndarray]
 ) -> pd.DataFrame:
     """Count cases and groups, and then the cases in each level and subgroup: a column per side."""
-    variables: dict[tuple[str, str], pd.Categorical] = {}
+    variables: dict[tuple[str, str], pd.Categorical[str]] = {}
     for target, ranks in cohort.labels.items():
-        levels = pd.Categorical.from_codes(ranks, pd.Index(cohort.scales[target].levels))
+        levels = list(cohort.scales[target].levels)
         if (ranks < 0).any():
-            levels = levels.add_categories([MISSING_LEVEL]).fillna(MISSING_LEVEL)
-        variables["level", target] = levels
+            levels.append(MISSING_LEVEL)
+        # The rank -1 wraps around to the last category.
+        variables["level", target] = pd.Categorical.from_codes(
+            ranks % len(levels), pd.Index(levels)
+        )
     for column, subgroups in annotations.subgroups.items():
         variables["subgroup", column] = pool_rare(subgroups, cohort.groups)
     lines = [
