@@ -53,23 +53,23 @@ def _characteristics(
     cohort: Cohort, annotations: Annotations, sides: Mapping[str, np.ndarray]
 ) -> pd.DataFrame:
     """Count cases and groups, and then the cases in each level and subgroup: a column per side."""
-    variables: dict[tuple[str, str], pd.Categorical[str]] = {}
+    variables: dict[tuple[str, str], pd.Series] = {}
     for target, ranks in cohort.labels.items():
         levels = list(cohort.scales[target].levels)
         if (ranks < 0).any():
             levels.append(MISSING_LEVEL)
         # The rank -1 wraps around to the last category.
-        variables["level", target] = pd.Categorical.from_codes(
-            ranks % len(levels), pd.Index(levels)
+        variables["level", target] = pd.Series(
+            np.array(levels)[ranks], dtype=pd.CategoricalDtype(levels)
         )
     for column, subgroups in annotations.subgroups.items():
-        variables["subgroup", column] = pool_rare(subgroups, cohort.groups)
+        variables["subgroup", column] = pd.Series(pool_rare(subgroups, cohort.groups))
     lines = [
         ["cases", "", "", *map(len, sides.values())],
         ["groups", "", "", *(len(set(cohort.groups[rows])) for rows in sides.values())],
     ]
     for (kind, column), values in variables.items():
-        counts = [values[rows].value_counts() for rows in sides.values()]
-        for name in values.categories:
+        counts = [values.iloc[rows].value_counts() for rows in sides.values()]
+        for name in values.cat.categories:
             lines.append([kind, column, name, *(each[name] for each in counts)])
     return pd.DataFrame(lines, columns=["kind", "column", "category", *sides])
