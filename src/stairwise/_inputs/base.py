@@ -12,11 +12,11 @@ import numpy as np
 
 from stairwise._errors import Problems, StairwiseError
 from stairwise._options import Mode, Options, SheetOptions
-from stairwise._options.recipe import NeckShape, Recipe
+from stairwise._options.recipe import CONTINUING, EMBEDDING_NECK, NeckShape, Recipe
 from stairwise._sheets.sheet import Sheet
 
 if TYPE_CHECKING:
-    from torch import nn
+    from torch import Tensor, nn
 
     from stairwise._inputs.encoder import Encoder
 
@@ -89,6 +89,14 @@ class Reading:
     cache: Path | None = None
 
 
+class Head(NamedTuple):
+    """A trained head to start from, with the method and the scales that its last layer is for."""
+
+    method: str
+    num_levels: tuple[int, ...]
+    weights: dict[str, Tensor]
+
+
 @dataclass(frozen=True)
 class Backbone:
     """An encoder before training, with a sentence about it and its default way of training."""
@@ -97,6 +105,7 @@ class Backbone:
     about: str
     recipe: Recipe
     neck: NeckShape = field(default_factory=NeckShape)
+    head: Head | None = None
 
 
 class Input(Options, ABC):
@@ -188,6 +197,17 @@ class Input(Options, ABC):
             "Your own module can be the backbone for images only. For other input, put "
             "stairwise.torch.OrdinalHead on it, or pass its features as a table."
         )
+
+    @classmethod
+    def continuing_options(cls, config: dict[str, Any]) -> dict[str, Any]:
+        """Return the defaults for training on from a model whose encoder has this `config`."""
+        return {}
+
+    def continued_backbone(self, encoder: Encoder, training: Values, mode: Mode) -> Backbone:
+        """Make a backbone of a trained model's encoder."""
+        if mode == "frozen":
+            return Backbone(encoder, "", Recipe.for_heads(len(training)), EMBEDDING_NECK)
+        return Backbone(encoder, "", CONTINUING)
 
     @classmethod
     @abstractmethod

@@ -18,6 +18,7 @@ from stairwise._errors import StairwiseError
 from stairwise._inputs.base import Backbone, Input, Values
 from stairwise._inputs.encoder import Encoder, Source
 from stairwise._learners.files import Trained, TrainingFolder
+from stairwise._networks.network import Network
 from stairwise._networks.tensors import read_note, read_tensors
 from stairwise._options import RuntimeOptions, TrainingOptions
 from stairwise._ordinal.methods import Layout, Method
@@ -114,6 +115,10 @@ class Predictor(ABC):
 
     @abstractmethod
     def tensors(self) -> dict[str, Tensor]: ...
+
+    def network(self) -> Network | None:
+        """Return the neural network that stands for this predictor, to train on from."""
+        return None
 
     def module(self) -> nn.Module:
         """Return a module that computes `outputs` from one of the encoder's batches."""

@@ -72,6 +72,10 @@ class TrainingFolder:
         """The encoder that trainings start from: one for all outer folds, or one for each."""
         return self._file("start" if outer is None else f"start-outer{outer}")
 
+    def head(self) -> Path:
+        """The trained head that fine-tuning starts from, if it goes on from a saved model."""
+        return self._file("start-head")
+
     def reducer(self, outer: int) -> Path:
         return self._file(f"reducer-outer{outer}")
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -18,6 +19,8 @@ from stairwise._learners.optimization import derive_seed
 from stairwise._networks.heads import StackedHeads
 from stairwise._networks.network import Network
 from stairwise._networks.passes import apply
+from stairwise._networks.reducer import Reducer
+from stairwise._networks.tensors import read_note, read_tensors
 from stairwise._ordinal.methods import Layout
 from stairwise._progress import Advance
 
@@ -54,6 +57,8 @@ class FineTuner(NeuralLearner):
         fold, seed = job.member_folds[member], derive_seed(job.seed, *divmod(member, job.repeats))
         network = self._network(job, job.layout(method))
         network.heads.initialise([seed])
+        if job.folder.head().exists():
+            _start_from_head(network, job.folder.head())
         source = network.backbone.prepare(job.cohort.values, job.runtime.cache)
         checkpoint = job.path(method).with_suffix(".epoch")
         curve = train_network(
@@ -95,4 +100,18 @@ class FineTuner(NeuralLearner):
 
     def _network(self, job: Job, layout: Layout) -> Network:
         encoder = job.load_encoder()
-        return Network(encoder, None, StackedHeads(1, encoder.width, self.neck, layout))
+        reducer = None
+        if job.folder.head().exists() and (saved := read_tensors(job.folder.head(), "reducer.")):
+            reducer = Reducer(*saved["projection"].shape)
+        width = reducer.components if reducer else encoder.width
+        return Network(encoder, reducer, StackedHeads(1, width, self.neck, layout))
+
+
+def _start_from_head(network: Network, path: Path) -> None:
+    """Load a trained head. Its last layer is kept only for the same method and scales."""
+    layout, weights = network.heads.layout, read_tensors(path)
+    if read_note(path) != [layout.method.spec, list(layout.num_levels)]:
+        last = len(network.heads.neck.hidden)
+        outputs = (f"heads.weights.{last}", f"heads.biases.{last}", "heads.direct", "heads.extras")
+        weights = {name: each for name, each in weights.items() if not name.startswith(outputs)}
+    network.load_state_dict(weights, strict=False)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
@@ -67,6 +67,9 @@ class NetworkPredictor(Predictor):
 
     def tensors(self) -> dict[str, Tensor]:
         return self.ensemble.state_dict()
+
+    def network(self) -> Network:
+        return cast(Network, self.ensemble[0])
 
     def module(self) -> nn.Module:
         return self.ensemble

@@ -97,5 +97,7 @@ class NeckShape:
     linear_path: bool = False
 
 
+CONTINUING = Recipe(epochs=15, batch_size=16, lr=1e-4, weight_decay=0.01, schedule="cosine")
+"""The default for fine-tuning a trained model on a few hundred cases of another site."""
 EMBEDDING_NECK = NeckShape(hidden=(64,), dropout=0.1, input_dropout=0.2, components=512)
 """The neck for the features of a frozen, pretrained network."""

@@ -14,6 +14,9 @@ def model_history(plan: Plan, backbone: str, results: pd.DataFrame | None) -> Hi
     """`results` is the study's table of test scores, which a model from `fit` lacks."""
     options, cohort = plan.options, plan.data.cohort.select(_training_cases(plan))
     encoder = plan.final_backbone(backbone).encoder
+    known = None if options.input.guessable else known_cases(plan)
+    if known and backbone in plan.parents:
+        known = known.union(plan.parents[backbone].history.known_cases)
     return History(
         backbone=backbone,
         about=plan.final_backbone(backbone).about,
@@ -25,7 +28,7 @@ def model_history(plan: Plan, backbone: str, results: pd.DataFrame | None) -> Hi
             options.input.measure(cohort.values, encoder, options.runtime.cache)
         ),
         scores=[] if results is None else own_scores(results),
-        known_cases=None if options.input.guessable else known_cases(plan),
+        known_cases=known,
     )
 
 

@@ -14,15 +14,18 @@ import torch
 from stairwise._cache import cache_root
 from stairwise._cohort.splits import Partition
 from stairwise._errors import StairwiseError
-from stairwise._inputs.backbone_names import public_name
+from stairwise._inputs.backbone_names import is_model, public_name
 from stairwise._inputs.base import Backbone
 from stairwise._learners.base import Job, Learner
 from stairwise._learners.files import TrainingFolder
 from stairwise._learners.registry import learner_for
+from stairwise._model.folder import load_model
+from stairwise._model.grader import Grader
 from stairwise._networks.passes import choose_device
 from stairwise._networks.tensors import write_tensors
 from stairwise._options.recipe import RECIPE_OPTIONS
 from stairwise._ordinal.methods import Method
+from stairwise._study.continuing import continued_backbone, overlap_warnings
 from stairwise._study.data import StudyData
 from stairwise._study.options import NOT_IN_FIT, StudyOptions
 from stairwise._study.refinements import as_requested, refine
@@ -39,6 +42,7 @@ class Plan:
     Attributes:
         options: The request's options, with the defaults filled in that depend on the data.
         backbones: By name, the backbone of each partition. A pretrained one serves them all.
+        parents: By name, the backbones that are saved stairwise models.
     """
 
     request: Request
@@ -47,6 +51,7 @@ class Plan:
     workspace: Workspace
     methods: tuple[Method, ...]
     backbones: dict[str, dict[Partition, Backbone]]
+    parents: dict[str, Grader]
 
     @property
     def command(self) -> str:
@@ -83,6 +88,9 @@ class Plan:
             for partition, backbone in by_partition.items():
                 if not (path := self._encoder_file(name, partition)).exists():
                     write_tensors(path, backbone.encoder.state_dict(), backbone.encoder.config)
+            if head := self.final_backbone(name).head:
+                path = TrainingFolder(self.workspace.trainings, name).head()
+                write_tensors(path, head.weights, [head.method, head.num_levels])
 
     def job(self, name: str, partition: Partition, methods: tuple[Method, ...]) -> Job:
         """Make the undivided job that trains these methods, which must share a learner."""
@@ -147,12 +155,23 @@ def make_plan(request: Request, data: StudyData, workspace: Workspace) -> Plan:
         for name in rates.keys() - sources.keys():
             log.warning("The lr table names %r, which is not a backbone of this study.", name)
 
+    parents = {name: load_model(Path(each)) for name, each in sources.items() if is_model(each)}
+    for name, parent in parents.items():
+        test, is_grouped = data.cohort.select(data.test), bool(options.labels.group)
+        for warning in overlap_warnings(parent, sources[name], test, is_grouped=is_grouped):
+            log.warning("%s", warning)
+            data = replace(data, warnings=[warning, *data.warnings])
+
     def start(name: str, partition: Partition) -> Backbone:
         training = values.select(partition.fitting)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(options.training.seed)
             if name in request.modules:
                 return options.input.own_backbone(request.modules[name], training, options.mode)
+            if name in parents:
+                return continued_backbone(
+                    parents[name], sources[name], options.input, training, options.mode
+                )
             return options.input.backbone(sources[name], training, options.mode)
 
     backbones = {}
@@ -162,4 +181,4 @@ def make_plan(request: Request, data: StudyData, workspace: Workspace) -> Plan:
         else:
             backbones[name] = {partition: start(name, partition) for partition in data.partitions}
     backbones = refine(backbones, lambda name, recipe: as_requested(recipe, name, request))
-    return Plan(request, data, options, workspace, request.methods, backbones)
+    return Plan(request, data, options, workspace, request.methods, backbones, parents)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from stairwise._errors import StairwiseError
+from stairwise._inputs.backbone_names import is_model
 from stairwise._inputs.base import Input
 from stairwise._inputs.registry import INPUTS, selected_input
 from stairwise._options import SelectionOptions, TrainingOptions
@@ -78,6 +79,10 @@ def read_request(
         for cls in INPUTS.values():
             implied |= cls.implied_options(source)
     input_class = selected_input(implied | given)
+    for model in filter(is_model, TrainingOptions.of(backbone=given.get("backbone")).backbone):
+        from stairwise._study.continuing import continuing_defaults  # It loads PyTorch.
+
+        implied |= continuing_defaults(model, input_class)
     if "id" in given and "id" not in input_class.model_fields and "group" not in given:
         given["group"] = given.pop("id")  # Without events, an id can only say who the patient is.
     options = StudyOptions.of(input_class, implied | _inherited(stored, given, input_class) | given)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self, cast
 import numpy as np
 from pydantic import model_validator
 
+from stairwise._errors import StairwiseError
 from stairwise._inputs.base import Backbone, Input, Reading, Values
 from stairwise._inputs.image.pictures import WHITE
 from stairwise._inputs.image.values import ImageValues, read_images
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("stairwise")
 
+CONTINUING_CROP = 0.6
 MEASURED_IMAGES = 1000
 AUGMENTATIONS = ("rotation", "aspect", "crop", "brightness", "noise", "flip")
 
@@ -134,6 +136,21 @@ class ImageInput(Input):
         lr = 5e-5 if is_transformer else 5e-4
         recipe = Recipe(epochs=30, batch_size=32, lr=lr, weight_decay=0.01, schedule="cosine")
         return Backbone(encoder, f"{origin}, fine-tuned.", replace(recipe, mirror=self.flip))
+
+    @classmethod
+    def continuing_options(cls, config: dict[str, Any]) -> dict[str, Any]:
+        return {"size": config["size"], "channels": config["channels"], "crop": CONTINUING_CROP}
+
+    def continued_backbone(self, encoder: Encoder, training: Values, mode: Mode) -> Backbone:
+        if (self.size, self.channels) != (encoder.config["size"], encoder.config["channels"]):
+            raise StairwiseError(
+                f"The model given as --backbone reads --size {encoder.config['size']} and "
+                f"--channels {encoder.config['channels']}. Leave these options out."
+            )
+        augmentation = None if mode == "frozen" else self.model_dump(include=set(AUGMENTATIONS))
+        encoder.config |= {"side": self.cached_side(mode), "augmentation": augmentation}
+        backbone = super().continued_backbone(encoder, training, mode)
+        return replace(backbone, recipe=replace(backbone.recipe, mirror=self.flip))
 
     @classmethod
     def restore(cls, config: dict[str, Any], module: nn.Module | None) -> Encoder:

@@ -1,0 +1,67 @@
+"""A model folder as --backbone."""
+
+import pandas as pd
+import pytest
+import torch
+
+import stairwise
+from stairwise import StairwiseError
+from stairwise._demo.phantoms import draw_phantoms
+
+pytestmark = pytest.mark.usefixtures("no_report")
+
+
+@pytest.fixture
+def options(image_study, image_options):
+    shared = {name: image_options[name] for name in ("image", "target", "levels", "group")}
+    return shared | {"backbone": image_study.folder / "model", "folds": 2, "epochs": 1}
+
+
+@pytest.fixture(scope="module")
+def other_site(tmp_path_factory):
+    path = draw_phantoms(tmp_path_factory.mktemp("other"), patients=24, size=48, seed=2)
+    sheet = pd.read_csv(path, keep_default_na=False)
+    sheet.assign(patient="b" + sheet["patient"]).to_csv(path, index=False)
+    return path
+
+
+def network_of(model):
+    return model._grader.predictor.network()
+
+
+def test_training_starts_from_the_models_own_head(image_study, other_site, options, tmp_path):
+    parent = stairwise.load(image_study.folder / "model")
+    child = stairwise.fit(other_site, out=tmp_path, lr=1e-12, **options)
+    assert child.method == parent.method
+    features = torch.rand(3, network_of(parent).heads.in_features)
+    expected = network_of(parent).heads(features)[:1]
+    torch.testing.assert_close(network_of(child).heads(features), expected)
+    assert child.predict(other_site)["congestion_predicted"].notna().all()
+
+
+@pytest.mark.parametrize(
+    "changes", [{"methods": "corn", "target": "congestion"}, {"mode": "frozen"}]
+)
+def test_another_method_or_mode_and_the_parents_cases_stay_known(
+    other_site, phantom_sheet, options, changes, tmp_path
+):
+    study = stairwise.compare(other_site, out=tmp_path / "s", resamples=100, **options | changes)
+    assert set(study.results["backbone"]) == {"images"}
+    again = stairwise.compare(config=study.folder / "study.toml", out=study.folder)
+    pd.testing.assert_frame_equal(again.results, study.results)
+    with pytest.raises(StairwiseError, match="same image as a training case"):
+        stairwise.evaluate(study.folder / "model", phantom_sheet, out=tmp_path / "e")
+
+
+def test_test_cases_that_the_parent_saw_are_named(phantom_sheet, options, tmp_path, caplog):
+    stairwise.compare(phantom_sheet, out=tmp_path, seed=5, mode="frozen", resamples=100, **options)
+    assert "not an independent test" in caplog.text
+
+
+def test_a_model_that_does_not_fit_is_called_a_stairwise_model(
+    table, options, other_site, tmp_path
+):
+    with pytest.raises(StairwiseError, match="is a stairwise model of image input"):
+        stairwise.check(table, features="a", target="grade", backbone=options["backbone"])
+    with pytest.raises(StairwiseError, match="reads --size 32"):
+        stairwise.fit(other_site, out=tmp_path, size=48, **options)
