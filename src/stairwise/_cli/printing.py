@@ -17,25 +17,26 @@ def print_ranking(study: Study) -> None:
     from stairwise._ordinal.metrics import KAPPAS
     from stairwise._report.findings import Findings
     from stairwise._report.headline import opening
+    from stairwise._report.weaknesses import weaknesses
 
-    found = Findings(study._saved)
-    metric = found.metric
+    findings = Findings(study._saved)
+    metric = findings.metric
     metrics = list(dict.fromkeys([*KAPPAS, "mae", metric]))
-    first = 0 if len(found.backbones) > 1 else 1
+    first = 0 if len(findings.backbones) > 1 else 1
     rows = [
         [
-            "*" if row == found.recommended else "",
+            "*" if row == findings.recommended else "",
             *row[first:],
-            figure(found.validation[row]),
-            *(figure(found.score(row, name).value) for name in metrics),
+            figure(findings.validation[row]),
+            *(figure(findings.score(row, name).value) for name in metrics),
         ]
-        for row in found.leading
+        for row in findings.leading
     ]
     names = ["", *("backbone", "method", "decoder")[first:]]
     say(f"Test scores of the averaged folds, in the order of validation {metric} (val):\n")
     titles = [name.removeprefix("kappa-") for name in metrics]
     show([*names, "val", *titles], rows, words=len(names))
-    say("\n" + "\n".join(opening(found)))
+    say("\n" + "\n".join([*opening(findings), *weaknesses(findings)]))
     say(f"\nReport: {study.folder / 'report.html'}\nModel:  {study.folder / 'model'}")
 
 
@@ -43,9 +44,10 @@ def print_evaluation(evaluation: Study) -> None:
     from stairwise._report.findings import Findings
     from stairwise._report.headline import opening
     from stairwise._report.shift_text import shift_warnings
+    from stairwise._report.weaknesses import weaknesses
 
     findings, folder = Findings(evaluation._saved), evaluation.folder
-    say("\n".join([*opening(findings), *shift_warnings(findings)]))
+    say("\n".join([*opening(findings), *shift_warnings(findings), *weaknesses(findings)]))
     say(f"\nReport: {folder / 'report.html'}\nGrades: {folder / 'grades.csv'}")
 
 

@@ -21,14 +21,22 @@ from stairwise._progress import task
 
 Result = TypeVar("Result")
 
-FACTS = np.dtype([("likeness", "V16"), ("channels", "u1"), ("depth", "u1"), ("constant", "?")])
+FACTS = np.dtype(
+    [
+        ("likeness", "V16"),
+        ("original", "V16"),
+        ("channels", "u1"),
+        ("depth", "u1"),
+        ("constant", "?"),
+    ]
+)
 """What is kept about each image.
 
-`likeness` is a hash of the resized pixels, `depth` the bit depth that was guessed (or 0), and
-`constant` says that all pixels have the same value.
+`likeness` is a hash of the resized pixels, and `original` one of the pixels at full size. `depth`
+is the bit depth that was guessed (or 0), and `constant` says that all pixels have the same value.
 """
 
-_RECIPE = 2  # Raise this whenever a file would give other pixels or facts than before.
+_RECIPE = 3  # Raise this whenever a file would give other pixels or facts than before.
 _SHARD_BYTES = 64 * 2**20
 _SHARD_ROWS = 4096
 _MAX_THREADS = 16
@@ -102,7 +110,8 @@ class ImageStore:
             full_size, depth = decode(content)
             pixels = shrink(full_size, self.side)
             constant = (pixels == pixels[:, :1, :1]).all()
-            facts = (hashlib.sha256(pixels.data).digest()[:16], len(pixels), depth, constant)
+            hashes = [hashlib.sha256(each.tobytes()).digest()[:16] for each in (pixels, full_size)]
+            facts = (*hashes, len(pixels), depth, constant)
             return pixels, np.array([facts], FACTS).view(np.uint8)
 
         images, errors = _try_each(prepare, [unique[row] for row in absent], threads)

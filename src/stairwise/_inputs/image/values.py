@@ -95,7 +95,7 @@ class ImageValues(Values):
         return hashlib.sha256(",".join(self.keys).encode()).hexdigest()
 
     def fingerprints(self) -> list[bytes]:
-        return [bytes(likeness) for likeness in self.facts["likeness"]]
+        return [bytes(original) for original in self.facts["original"]]
 
     def blank_warnings(self) -> list[str]:
         if blank := int(self.facts["constant"].sum()):
