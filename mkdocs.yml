@@ -30,6 +30,7 @@ nav:
   - tutorial.md
   - How to:
       - how-to/radiographs.md
+      - how-to/validate.md
       - how-to/report.md
       - how-to/score.md
       - how-to/own-network.md

@@ -3,6 +3,7 @@
 import json
 import logging
 import re
+import shutil
 import tomllib
 from pathlib import Path
 
@@ -164,7 +165,9 @@ def test_fit_has_no_use_for_resamples(warnings_of, tmp_path):
 
 
 def test_a_table_model_has_no_use_for_a_root(warnings_of, tmp_path):
-    model = stairwise.load(FIXTURES / "format-1" / "study" / "model")
+    model = stairwise.load(
+        shutil.copytree(FIXTURES / "format-1" / "study" / "model", tmp_path / "m")
+    )
     assert warnings_of(model.predict, LABELS) == set()
     assert "--root" in flags_in(warnings_of(model.predict, LABELS, root=tmp_path))
     pd.testing.assert_frame_equal(model.predict(LABELS, root=tmp_path), model.predict(LABELS))

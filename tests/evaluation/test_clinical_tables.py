@@ -76,11 +76,12 @@ def fractions(positive, flagged):
 def test_the_proportions_and_their_counts(study, tested, level):
     wanted = fractions(tested["left"] >= level, tested["left_predicted"] >= level)
     for metric, (part, whole) in wanted.items():
+        clinical = line(study.table("clinical"), target="left", level=str(level), metric=metric)
+        assert (clinical.numerator, clinical.denominator) == (part, whole)
         for saved in (
-            line(study.table("clinical"), target="left", level=str(level), metric=metric),
+            clinical,
             line(study.results, recommended=True, target="left", metric=f"{metric}:{level}"),
         ):
-            assert (saved.numerator, saved.denominator) == (part, whole)
             assert saved.low < saved.value == pytest.approx(part / whole)
 
 

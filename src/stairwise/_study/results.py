@@ -106,14 +106,10 @@ def results_table(scores: pd.DataFrame) -> pd.DataFrame:
     loss = scores["value"].round(3) * np.where(scores["metric"].isin(LOWER_IS_BETTER), 1, -1)
     peers = [scores[name] for name in ("backbone", "scope", "target", "metric")]
     is_first = (scores[KEY] == scores[KEY].iloc[0]).all(axis=1)
-    counts = scores[list(COUNT_TYPES)]
-    return (
-        scores.drop(columns=counts.columns)
-        .assign(
-            place=loss.groupby(peers).rank(method="min").astype("Int64"),
-            recommended=is_first & (scores["scope"] == "ensemble"),
-        )
-        .join(counts)
+    # results.csv keeps its released columns. The counts are in the clinical table.
+    return scores.drop(columns=list(COUNT_TYPES)).assign(
+        place=loss.groupby(peers).rank(method="min").astype("Int64"),
+        recommended=is_first & (scores["scope"] == "ensemble"),
     )
 
 
