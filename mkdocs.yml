@@ -32,6 +32,7 @@ nav:
       - how-to/radiographs.md
       - how-to/validate.md
       - how-to/report.md
+      - how-to/explain.md
       - how-to/score.md
       - how-to/own-network.md
       - how-to/extend.md

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from stairwise._api.catalogue import methods
     from stairwise._api.check import Checked, check
     from stairwise._api.demo import demo
+    from stairwise._api.explain import explain
     from stairwise._api.external import evaluate, recalibrate
     from stairwise._api.models import export, load, predict
     from stairwise._api.report import report
@@ -41,6 +42,7 @@ __all__ = [
     "compare",
     "demo",
     "evaluate",
+    "explain",
     "export",
     "fit",
     "kappa",
@@ -61,6 +63,7 @@ _HOMES = {
     "_api.check": ("Checked", "check"),
     "_api.demo": ("demo",),
     "_api.external": ("evaluate", "recalibrate"),
+    "_api.explain": ("explain",),
     "_api.models": ("export", "load", "predict"),
     "_api.report": ("report",),
     "_api.score": ("score",),

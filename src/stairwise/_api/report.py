@@ -70,4 +70,10 @@ def _gallery(study: Saved, data: StudyData, count: int) -> list[tuple[str, bytes
             names.append(preview.name)
         grades = f"{target}: labelled {levels[truth]}, graded {levels[predicted]}."
         cases.append((f"{', '.join(names)}. {grades}", preview.png if preview else None))
-    return cases
+    if not any(png for _, png in cases):
+        return cases
+    # PyTorch is loaded only for a gallery of pictures.
+    from stairwise._explain.gallery import with_heat_maps
+
+    values = cohort.values.select(np.searchsorted(cohort.rows, worst["row"]))
+    return with_heat_maps(study, cases, values, worst["target"].tolist())

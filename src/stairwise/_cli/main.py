@@ -119,6 +119,22 @@ def recalibrate(out: str, **options: Any) -> None:
 
 
 @app.command()
+@model_folder
+@click.argument("source", metavar="INPUT", help="A sheet, an image or a folder of images.")
+@click.option("--out", metavar="PATH", required=True, help="The folder to write.")
+@other_decoder
+@click.option("--device", default="auto", help="cpu, cuda, cuda:1 or mps.")
+@flags(prediction_options())
+def explain(out: str, **options: Any) -> None:
+    """Show what moved each grade: heat maps, words, columns or variables over time."""
+    graded = stairwise.explain(out=out, **options)
+    failed = int(graded[ERROR_COLUMN].notna().sum()) if ERROR_COLUMN in graded else 0
+    page = Path(out, "explanations.html")
+    say(f"Explained {len(graded) - failed:,} of {len(graded):,} rows: {page}")
+    sys.exit(PARTLY_FAILED if failed else 0)
+
+
+@app.command()
 @click.argument("sheet", help="A sheet of grades.")
 @flags(options_of([ScoreOptions], without=("date_order",)))
 def score(**options: Any) -> None:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from torch import Tensor, nn
 
     from stairwise._inputs.encoder import Encoder
+    from stairwise._inputs.explanation import Explainer
 
 
 class Preview(NamedTuple):
@@ -197,6 +198,10 @@ class Input(Options, ABC):
             "Your own module can be the backbone for images only. For other input, put "
             "stairwise.torch.OrdinalHead on it, or pass its features as a table."
         )
+
+    def explainer(self, encoder: Encoder) -> Explainer | None:
+        """Return what explains this input to a model with this encoder, if anything does."""
+        return None
 
     @classmethod
     def continuing_options(cls, config: dict[str, Any]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Unpack
+from typing import NamedTuple, Unpack
 
 import numpy as np
 import pandas as pd
@@ -25,6 +25,15 @@ from stairwise._options.help import documents
 from stairwise._sheets.sheet import Sheet
 
 log = logging.getLogger("stairwise")
+
+
+class GradedCases(NamedTuple):
+    """What `predict` returns, and the values, positions and sheet rows of the readable cases."""
+
+    frame: pd.DataFrame
+    values: Values
+    rows: np.ndarray
+    lines: np.ndarray
 
 
 class Model:
@@ -91,6 +100,15 @@ class Model:
             >>> model.predict(pd.DataFrame({"dose": [0.2, 2.8]}))["grade_predicted"].tolist()
             ['0', '2']
         """
+        return self._grade_cases(source, decoder, device, options).frame
+
+    def _grade_cases(
+        self,
+        source: PathLike | pd.DataFrame,
+        decoder: str | None,
+        device: str,
+        options: PredictKeywords,
+    ) -> GradedCases:
         grader = self._grader
         decoder = grader.choose_decoder(decoder)
         input, reading = open_new_cases(grader, source, without_none(options))
@@ -121,7 +139,7 @@ class Model:
                 ERROR_COLUMN,
                 next(iter(errors.values())),
             )
-        return join_grades(frame, graded)
+        return GradedCases(join_grades(frame, graded), values, good, sheet.lines[good])
 
     def _warn_of_training_cases(self, sheet: Sheet, values: Values, rows: np.ndarray) -> None:
         group = own_group_column(self._grader, sheet)

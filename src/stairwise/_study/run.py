@@ -20,6 +20,7 @@ from stairwise._options.base import warn_unused
 from stairwise._sheets.writing import write_output, write_sheet
 from stairwise._study.held_out import held_out_grades, operating_points
 from stairwise._study.history import known_cases, model_history
+from stairwise._study.importance import importance_tables
 from stairwise._study.options import StudyOptions
 from stairwise._study.outputs import write_outputs
 from stairwise._study.plan import Plan
@@ -46,15 +47,16 @@ def run_study(plan: Plan) -> None:
 
     results = score_study(trainings.runs, data)
     tables = {"curves": trainings.curves, "levels": level_counts(data.cohort, data.partitions)}
-    tables = results.tables | tables
+    chosen = results.recommended
+    history = model_history(plan, chosen.backbone, results.tables["results"])
+    grader = assemble(plan, chosen, results.operating_points, history)
+    tables = results.tables | tables | importance_tables(grader, data)
     write_tables(out, tables, data.sheet)
     write_outputs(out / "predictions.parquet", trainings.runs, data)
-    chosen = results.recommended
     write_output(held_out_grades(trainings.runs, data, chosen, results.tested), out / GRADES)
     if plan.options.input.guessable and (known := known_cases(plan)):
         write_text(out / KNOWN_CASES, known.model_dump_json())
-    history = model_history(plan, chosen.backbone, tables["results"])
-    save_grader(plan, assemble(plan, chosen, results.operating_points, history), out / "model")
+    save_grader(plan, grader, out / "model")
     summary = _summarise(plan, trainings, chosen, results.warnings, tables)
     write_summary(out / SETTINGS, summary)
 

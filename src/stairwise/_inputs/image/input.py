@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from torch import nn
 
     from stairwise._inputs.encoder import Encoder
+    from stairwise._inputs.explanation import Explainer
     from stairwise._inputs.image.trunks import Trunk
 
 log = logging.getLogger("stairwise")
@@ -136,6 +137,11 @@ class ImageInput(Input):
         lr = 5e-5 if is_transformer else 5e-4
         recipe = Recipe(epochs=30, batch_size=32, lr=lr, weight_decay=0.01, schedule="cosine")
         return Backbone(encoder, f"{origin}, fine-tuned.", replace(recipe, mirror=self.flip))
+
+    def explainer(self, encoder: Encoder) -> Explainer:
+        from stairwise._inputs.image.explanation import ImageExplainer
+
+        return ImageExplainer(encoder.config)
 
     @classmethod
     def continuing_options(cls, config: dict[str, Any]) -> dict[str, Any]:

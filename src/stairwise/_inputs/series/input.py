@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from torch import nn
 
     from stairwise._inputs.encoder import Encoder
+    from stairwise._inputs.explanation import Explainer
     from stairwise._inputs.series.values import Events
 
 log = logging.getLogger("stairwise")
@@ -114,6 +115,11 @@ class SeriesInput(InputWithFeatures):
         if static := len(series.static.columns):
             about += f", with {static} static {'column' if static == 1 else 'columns'}"
         return Backbone(encoder, f"{about}.", RECIPE)
+
+    def explainer(self, encoder: Encoder) -> Explainer:
+        from stairwise._inputs.series.explanation import SeriesExplainer
+
+        return SeriesExplainer(encoder.config)
 
     @classmethod
     def restore(cls, config: dict[str, Any], module: nn.Module | None) -> Encoder:

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from torch import nn
 
     from stairwise._inputs.encoder import Encoder
+    from stairwise._inputs.explanation import Explainer
 
 REST = "rest"
 NECKS = {
@@ -108,6 +109,11 @@ class TableInput(InputWithFeatures):
         self, values: Values, encoder: Encoder, cache: Path | None
     ) -> dict[str, np.ndarray]:
         return cast(TableValues, values).measure(encoder.config)
+
+    def explainer(self, encoder: Encoder) -> Explainer:
+        from stairwise._inputs.table.explanation import TableExplainer
+
+        return TableExplainer(encoder.config)
 
     @classmethod
     def restore(cls, config: dict[str, Any], module: nn.Module | None) -> Encoder:

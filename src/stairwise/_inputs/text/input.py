@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from torch import nn
 
     from stairwise._inputs.encoder import Encoder
+    from stairwise._inputs.explanation import Explainer
+    from stairwise._inputs.text.encoder import TextEncoder
 
 log = logging.getLogger("stairwise")
 
@@ -62,6 +64,11 @@ class TextInput(Input):
             f"the hidden states {layers}, and the last with {encoder.config['pooling']} pooling."
         )
         return Backbone(encoder, about, Recipe.for_heads(len(training)), EMBEDDING_NECK)
+
+    def explainer(self, encoder: Encoder) -> Explainer:
+        from stairwise._inputs.text.explanation import TextExplainer
+
+        return TextExplainer(cast("TextEncoder", encoder))
 
     @classmethod
     def restore(cls, config: dict[str, Any], module: nn.Module | None) -> Encoder:

@@ -9,6 +9,7 @@ from stairwise._report.sections.clinical import CLINICAL
 from stairwise._report.sections.comparison import COMPARISON
 from stairwise._report.sections.data import DATA
 from stairwise._report.sections.gallery import GALLERY
+from stairwise._report.sections.importance import IMPORTANCE
 from stairwise._report.sections.methods import EXTERNAL_METHODS, METHODS
 from stairwise._report.sections.readers import READERS
 from stairwise._report.sections.recommended import RECOMMENDED, SCORES
@@ -25,6 +26,7 @@ SECTIONS = [
     SHIFT,
     READERS,
     SUBGROUPS,
+    IMPORTANCE,
     SCORES,
     COMPARISON,
     TRAINING,

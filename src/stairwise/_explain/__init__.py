@@ -1,0 +1,1 @@
+"""Explanations of single cases: their numbers, their HTML, and the folder of `explain`."""

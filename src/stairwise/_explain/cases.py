@@ -1,0 +1,56 @@
+"""Explain cases one by one. This is all that a page or a server needs to call."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from markupsafe import Markup
+
+from stairwise._errors import StairwiseError
+from stairwise._explain.page import render_evidence
+from stairwise._inputs.base import Values
+from stairwise._inputs.evidence import Evidence
+from stairwise._model.grader import Grader
+from stairwise._model.scorer import scorer_of
+from stairwise._networks.passes import choose_device
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """What moved each target's expected rank in one case."""
+
+    targets: list[str]
+    evidence: list[Evidence]
+
+    def html(self, target: str) -> Markup:
+        """Draw one target's evidence as an HTML fragment.
+
+        It needs the rules of `page.stylesheet()`, and has no script and no inline style. Its
+        images are data URLs.
+        """
+        return render_evidence(self.evidence, self.targets.index(target), target)
+
+    def to_json(self) -> list[dict[str, object]]:
+        """Return each piece of evidence as its `form`, `method`, `parts` and `weights` by target.
+
+        The weights are a list in the order of the parts or, for a map, a list of its rows.
+        """
+        return [
+            {
+                "form": each.form,
+                "method": each.method,
+                "parts": each.parts(),
+                "weights": dict(zip(self.targets, each.weights.tolist(), strict=True)),
+            }
+            for each in self.evidence
+        ]
+
+
+def explain_cases(grader: Grader, values: Values, device: str = "auto") -> Iterator[Explanation]:
+    """Yield the explanation of each case in turn. `values` must hold no faulty row."""
+    explainer = grader.input.explainer(grader.predictor.encoder)
+    if explainer is None:
+        raise StairwiseError(f"A model of {grader.input.source} cannot be explained.")
+    for evidence in explainer.explain(values, scorer_of(grader, choose_device(device))):
+        yield Explanation(list(grader.scales), evidence)

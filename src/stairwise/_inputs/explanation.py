@@ -1,0 +1,103 @@
+"""The interface by which a kind of input explains a score, and the algorithms that kinds share.
+
+The algorithms are Captum's. They see only which parts of an input are kept, so they serve every
+kind of input and every predictor, with or without gradients.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from stairwise._inputs.base import Values
+from stairwise._inputs.evidence import Evidence
+
+# Turns flags (variants, parts), true where a part is kept, into expected ranks (variants, targets).
+RanksOfVariants = Callable[[np.ndarray], np.ndarray]
+
+VARIANTS_AT_ONCE = 4096
+MOST_ORDERS = 24
+# A case with many parts gets fewer orders, so that it needs about this many variants.
+SHAPLEY_VARIANTS = 1000
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """The score that is explained: each target's expected rank.
+
+    Attributes:
+        ranks: Turns values into expected ranks, shaped (cases, targets).
+        network: The predictor's module, or None if it has no gradients.
+        traced_ranks: As `ranks`, but as one pass through `network` that records gradients.
+    """
+
+    ranks: Callable[[Values], np.ndarray]
+    network: nn.Module | None
+    traced_ranks: Callable[[Values], Tensor]
+
+
+class Explainer(ABC):
+    """Explains the scores of one kind of input, as one trained encoder reads it."""
+
+    @abstractmethod
+    def explain(self, values: Values, scorer: Scorer) -> Iterator[list[Evidence]]:
+        """Yield the evidence of each case in turn."""
+
+    def shufflers(self, values: Values) -> dict[str, Callable[[np.ndarray], Values]]:
+        """Map each column's name to a function that puts that column alone in a given order.
+
+        A study measures from these which columns matter. Images and texts have none.
+        """
+        return {}
+
+
+def ablation_effects(ranks: RanksOfVariants, parts: int) -> np.ndarray:
+    """Find how far the ranks of one case fall when each part is left out: (targets, parts)."""
+    from captum.attr import FeatureAblation
+
+    if not parts:
+        return np.zeros((ranks(np.ones((1, 0), bool)).shape[1], 0), np.float32)
+    effects = FeatureAblation(_on_tensors(ranks)).attribute(
+        torch.ones(1, parts), perturbations_per_eval=min(parts, VARIANTS_AT_ONCE)
+    )
+    return effects.numpy()
+
+
+def shapley_values(ranks: RanksOfVariants, cases: int, parts: int) -> np.ndarray:
+    """Share out the difference between keeping all parts and none: (cases, targets, parts).
+
+    Variant `i` belongs to case `i % cases`. The values are exact for up to four parts.
+    """
+    from captum.attr import ShapleyValueSampling
+
+    sampling = ShapleyValueSampling(_on_tensors(ranks))
+    sampling.permutation_generator = _orders
+    shares = sampling.attribute(
+        torch.ones(cases, parts),
+        n_samples=min(max(SHAPLEY_VARIANTS // parts, 2), MOST_ORDERS),
+        perturbations_per_eval=min(parts, max(VARIANTS_AT_ONCE // cases, 1)),
+    )
+    return shares.numpy()
+
+
+def _orders(parts: int, count: int) -> Iterator[list[int]]:
+    """Yield orders in which to add the parts. They are fixed, so a case's values never vary."""
+    if math.factorial(parts) <= count:
+        yield from map(list, itertools.permutations(range(parts)))
+        return
+    generator = np.random.default_rng(0)
+    for _ in range(count // 2):
+        # An order and its reverse together are exact for interactions of two parts.
+        order = generator.permutation(parts).tolist()
+        yield from (order, order[::-1])
+
+
+def _on_tensors(ranks: RanksOfVariants) -> Callable[[Tensor], Tensor]:
+    return lambda kept: torch.from_numpy(ranks(kept.numpy() > 0)).float()

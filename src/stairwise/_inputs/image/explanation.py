@@ -1,0 +1,166 @@
+"""Explain an image by a heat map: what in it, beside a blurred copy, raises the expected rank."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+import torch
+from scipy.ndimage import gaussian_filter
+from torch import Tensor, nn
+from torch.nn import functional
+
+from stairwise._cache import Rows
+from stairwise._inputs.base import Values
+from stairwise._inputs.evidence import Evidence, HeatMap
+from stairwise._inputs.explanation import Explainer, Scorer, ablation_effects
+from stairwise._inputs.image.feature_maps import TrunkPass, as_grid, recording
+from stairwise._inputs.image.values import ImageValues, Pixels
+
+LARGEST_MAP = 224
+# These three are standard deviations of Gaussians, as shares of the image's side.
+IMAGE_BLUR = 1 / 8
+GRADIENT_BLUR = 1 / 3
+MAP_BLUR = 1 / 40
+LEAST_LAYER_SIDE = 4
+OCCLUSION_GRID = 8
+
+GRAD_CAM = (
+    "The heat maps are a form of Grad-CAM: the network's features of the image, less those of a "
+    "blurred copy, weighted by their effect on the expected rank."
+)
+OCCLUSION = (
+    f"The heat maps show how far the expected rank falls when one of {OCCLUSION_GRID} by "
+    f"{OCCLUSION_GRID} regions of the image is blurred."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class BlurredCopies(ImageValues):
+    """Copies of one image. `blurred` (copies, grid, grid) says which regions each one loses."""
+
+    blurred: np.ndarray = field(kw_only=True)
+
+    @classmethod
+    def of(cls, image: ImageValues, blurred: np.ndarray) -> BlurredCopies:
+        copies = image.select(np.zeros(len(blurred), int))
+        return cls(**vars(copies), blurred=blurred)
+
+    def pixels(self, side: int, cache: Path | None) -> Pixels:
+        sharp = super().pixels(side, cache).take(np.array([0]), self.facts["channels"][0])[0]
+        soft = gaussian_filter(sharp.astype(np.float32), IMAGE_BLUR * side, axes=(1, 2))
+        # A region fades out at its edges, which a network would otherwise take for a finding.
+        masks = (2 * _resize(torch.from_numpy(self.blurred).float(), side)).clamp(max=1).numpy()
+        copies = [np.rint(sharp + mask * (soft - sharp)).astype(np.uint16) for mask in masks]
+        return Pixels(cast(Rows, copies), side)
+
+
+@dataclass(frozen=True)
+class ImageExplainer(Explainer):
+    """`config` is that of an `ImageEncoder`."""
+
+    config: dict[str, Any]
+
+    def explain(self, values: Values, scorer: Scorer) -> Iterator[list[Evidence]]:
+        images, side = cast(ImageValues, values), min(self.config["size"], LARGEST_MAP)
+        for position in range(len(images)):
+            image = images.select(np.array([position]))
+            maps, method = None, GRAD_CAM
+            if scorer.network is not None:
+                maps = self._grad_cam(image, scorer, scorer.network, side)
+            if maps is None:
+                maps, method = _occlusion(image, scorer, side), OCCLUSION
+            smooth = gaussian_filter(maps.numpy(), MAP_BLUR * side, axes=(1, 2))
+            yield [HeatMap(smooth, method, *image.preview(0))]
+
+    def _grad_cam(
+        self, image: ImageValues, scorer: Scorer, network: nn.Module, side: int
+    ) -> Tensor | None:
+        """Return maps (targets, side, side), or None if no layer keeps the image's layout."""
+        blurred = BlurredCopies.of(image, np.ones((1, 1, 1), bool))
+        with torch.no_grad(), recording(network) as references:
+            scorer.traced_ranks(blurred)
+        with torch.enable_grad(), recording(network) as passes:
+            ranks = scorer.traced_ranks(image)[0].unbind()
+        sharp, soft = (self._grey(each) for each in (image, blurred))
+        maps = []
+        for own, reference in zip(passes, references, strict=True):
+            mirrored = _is_mirrored(own.images - reference.images, sharp - soft)
+            # Heads weigh each cell of a grid on its own, and so add noise. Grad-CAM would average
+            # their gradient over the image, but a wide blur still tells left from right.
+            blur = GRADIENT_BLUR if own.is_frozen else 0
+            for layer in _choose_layers(own, ranks[0]):
+                cams = _weigh_change(own.layers[layer], reference.layers[layer], ranks, blur)
+                cams = _spread(cams, side, is_padded=own.is_padded)
+                maps.append(torch.where(mirrored[:, None, None], cams.flip(-1), cams).sum(dim=1))
+        return torch.stack(maps).sum(dim=0) if maps else None
+
+    def _grey(self, image: ImageValues) -> Tensor:
+        pixels = image.pixels(self.config["side"], None).take(np.array([0]), channels=1)
+        return torch.from_numpy(pixels[0].astype(np.float32))
+
+
+def _choose_layers(trunk_pass: TrunkPass, rank: Tensor) -> list[int]:
+    """Choose the maps that the heads read, or else the last layer of each resolution."""
+    grids = enumerate(map(as_grid, trunk_pass.layers))
+    sides = {
+        layer: grid.shape[-1]
+        for layer, grid in grids
+        if grid is not None and len(grid) == len(trunk_pass.images) and grid.shape[-1] > 1
+    }
+    if trunk_pass.is_frozen:
+        return list(sides)
+    chosen: dict[int, int] = {}
+    for layer, side in reversed(sides.items()):
+        is_new = side >= LEAST_LAYER_SIDE and side not in chosen
+        # Where a transformer reads only its class token, the last block's patches affect nothing.
+        if is_new and _gradient(rank, trunk_pass.layers[layer]).any():
+            chosen[side] = layer
+    return list(chosen.values())
+
+
+def _weigh_change(
+    states: Tensor, reference: Tensor, ranks: tuple[Tensor, ...], blur: float
+) -> Tensor:
+    """Weigh a layer's change by each rank's blurred gradient: (targets, images, side, side)."""
+    change = cast(Tensor, as_grid(states - reference)).detach().cpu()
+    cams = []
+    for rank in ranks:
+        gradient = _gradient(rank, states).cpu().numpy()
+        weights = gaussian_filter(gradient, blur * change.shape[-1], axes=(2, 3))
+        cams.append((change * torch.from_numpy(weights)).sum(dim=1))
+    return torch.stack(cams)
+
+
+def _spread(cams: Tensor, side: int, *, is_padded: bool) -> Tensor:
+    """Spread cells over their pixels. Sums are kept, so that coarse and fine layers count alike."""
+    stride = side / cams.shape[-1]
+    shift = round((stride - 1) / 2) if is_padded else 0
+    enlarged = functional.interpolate(cams, (side, side), mode="bilinear") / stride**2
+    return functional.pad(enlarged[..., shift:, shift:], (0, shift, 0, shift), mode="replicate")
+
+
+def _gradient(rank: Tensor, states: Tensor) -> Tensor:
+    (gradient,) = torch.autograd.grad(rank, states, retain_graph=True, materialize_grads=True)
+    return cast(Tensor, as_grid(gradient))
+
+
+def _is_mirrored(seen: Tensor, detail: Tensor) -> Tensor:
+    """Tell which of a trunk's images are mirrored, from the detail that blurring took away."""
+    seen, detail = seen.mean(dim=1).cpu(), _resize(detail, seen.shape[-1])
+    return (seen * detail.flip(-1)).sum(dim=(1, 2)) > (seen * detail).sum(dim=(1, 2))
+
+
+def _occlusion(image: ImageValues, scorer: Scorer, side: int) -> Tensor:
+    shape = (-1, OCCLUSION_GRID, OCCLUSION_GRID)
+    effects = ablation_effects(
+        lambda kept: scorer.ranks(BlurredCopies.of(image, ~kept.reshape(shape))), OCCLUSION_GRID**2
+    )
+    return _resize(torch.from_numpy(effects).reshape(shape), side) * (OCCLUSION_GRID / side) ** 2
+
+
+def _resize(maps: Tensor, side: int) -> Tensor:
+    return functional.interpolate(maps[None], (side, side), mode="bilinear")[0]

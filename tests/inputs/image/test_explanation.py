@@ -1,0 +1,119 @@
+"""Heat maps of synthetic images, whose labels are carried by planted squares."""
+
+import copy
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from PIL import Image
+from torch import nn
+
+import stairwise
+from stairwise._inputs.image.encoder import ImageEncoder
+from stairwise._inputs.image.trunks import rebuild_trunk
+from stairwise._model.scorer import scorer_of
+
+HEIGHT, WIDTH, HALF = 48, 72, 5
+TESTED = 20
+
+
+@pytest.fixture(scope="module")
+def marked(tmp_path_factory):
+    """Each half of an image may hold a white square. Only that half's label depends on it."""
+    folder, rng, rows = tmp_path_factory.mktemp("marked"), np.random.default_rng(0), []
+    for index in range(200 + TESTED):
+        pixels = rng.normal(70, 12, (HEIGHT, WIDTH))
+        row = {"image": str(folder / f"{index}.png")}
+        for side, start in (("left", 0), ("right", WIDTH // 2)):
+            y, x = rng.integers(HALF, HEIGHT - HALF), start + rng.integers(HALF, 30 - HALF) + 3
+            present = index < TESTED or rng.random() < 0.5
+            if present:
+                pixels[y - HALF : y + HALF, x - HALF : x + HALF] = 255
+            row |= {side: int(present), f"{side}_y": y, f"{side}_x": x}
+        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(row["image"])
+        rows.append(row)
+    return pd.DataFrame(rows)
+
+
+@pytest.fixture(scope="module")
+def model(marked, tiny_backbone, tmp_path_factory):
+    options = {"target": "left,right", "backbone": tiny_backbone, "size": 64, "folds": 2}
+    out = tmp_path_factory.mktemp("model")
+    return stairwise.fit(marked[TESTED:], image="image", device="cpu", out=out, **options)
+
+
+def on_marker(maps, cases, side):
+    """The share of maps whose peak is within three pixels of that side's square."""
+    rows, columns = np.unravel_index(maps.reshape(len(maps), -1).argmax(1), maps.shape[1:])
+    ys, xs = (rows + 0.5) * HEIGHT / maps.shape[1], (columns + 0.5) * WIDTH / maps.shape[2]
+    distance = np.maximum(abs(ys - cases[f"{side}_y"]), abs(xs - cases[f"{side}_x"]))
+    return np.mean(distance <= HALF + 3)
+
+
+def maps_of(model, cases, **changes):
+    """Explain through a scorer with some fields changed: (cases, targets, height, width)."""
+    grader, values = model._grader, model._grade_cases(cases, None, "cpu", {}).values
+    scorer = replace(scorer_of(grader, torch.device("cpu")), **changes)
+    evidence = grader.input.explainer(grader.predictor.encoder).explain(values, scorer)
+    return np.stack([heat_map.weights for (heat_map,) in evidence])
+
+
+def test_each_targets_peak_lies_on_its_own_marker(model, marked, tmp_path):
+    stairwise.explain(model, marked[:TESTED], out=tmp_path, device="cpu")
+    maps = np.load(tmp_path / "maps.npz")
+    assert on_marker(maps["left"], marked[:TESTED], "left") >= 0.9
+    assert on_marker(maps["right"], marked[:TESTED], "right") >= 0.9
+
+
+def test_shuffled_weights_lose_the_marker(model, marked):
+    shuffled, generator = copy.deepcopy(model), torch.Generator().manual_seed(0)
+    for weight in shuffled._grader.predictor.module().parameters():
+        order = torch.randperm(weight.numel(), generator=generator)
+        weight.data = weight.data.flatten()[order].view(weight.shape)
+    maps, cases = maps_of(shuffled, marked[:TESTED]), marked[:TESTED]
+    assert on_marker(maps[:, 0], cases, "left") + on_marker(maps[:, 1], cases, "right") < 1
+
+
+def test_a_predictor_without_gradients_finds_the_marker(model, marked):
+    maps = maps_of(model, marked[:5], network=None)
+    assert on_marker(maps[:, 0], marked[:5], "left") >= 0.8
+
+
+def test_a_model_that_looks_in_a_mirror_marks_the_image_itself(model, marked):
+    mirroring = copy.deepcopy(model)
+    encoder = mirroring._grader.predictor.encoder
+    encoder.register_forward_pre_hook(lambda _, batch: ((batch[0].float() / 65535).flip(-1),))
+    # Its target "left" now responds to the square on the right.
+    assert on_marker(maps_of(mirroring, marked[:10])[:, 0], marked[:10], "right") >= 0.9
+
+
+def test_an_image_stored_on_its_side_is_explained_upright(model, marked, tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.open(marked["image"][0]).rotate(90, expand=True).save(tmp_path / "side.png", exif=exif)
+    maps = maps_of(model, pd.DataFrame({"image": [marked["image"][0], str(tmp_path / "side.png")]}))
+    np.testing.assert_allclose(maps[0], maps[1], atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "arguments"),
+    [("test_resnet", {}), ("test_vit", {"img_size": 64}), ("test_convnext", {})],
+)
+def test_fine_tuned_networks_get_maps_from_gradients(model, marked, architecture, arguments):
+    torch.manual_seed(0)
+    description = {"library": "timm", "architecture": architecture, "mean": [0.5], "std": [0.5]}
+    description["arguments"] = {"num_classes": 0, **arguments}
+    config = {"frozen": False, "grids": [1], "channels": 1, "size": 64, "side": 64}
+    encoder = ImageEncoder(rebuild_trunk(description), config | {"trunk": description}).eval()
+    network = nn.Sequential(encoder, nn.Linear(encoder.width, 2))
+
+    def traced_ranks(values):
+        return network(*encoder.prepare(values, None).take(np.arange(1)))
+
+    # With no `ranks`, falling back on occlusion would fail.
+    maps = maps_of(model, marked[:1], network=network, traced_ranks=traced_ranks, ranks=None)
+    assert maps.shape == (1, 2, 64, 64)
+    assert (np.ptp(maps, axis=(2, 3)) > 0).all()
+    assert not any(part._forward_hooks or part._forward_pre_hooks for part in network.modules())
