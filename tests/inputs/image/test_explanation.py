@@ -39,7 +39,7 @@ def marked(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def model(marked, tiny_backbone, tmp_path_factory):
-    options = {"target": "left,right", "backbone": tiny_backbone, "size": 64, "folds": 2}
+    options = {"target": "left,right", "backbone": tiny_backbone, "size": 128, "folds": 2}
     out = tmp_path_factory.mktemp("model")
     return stairwise.fit(marked[TESTED:], image="image", device="cpu", out=out, **options)
 
@@ -89,6 +89,14 @@ def test_a_model_that_looks_in_a_mirror_marks_the_image_itself(model, marked):
     assert on_marker(maps_of(mirroring, marked[:10])[:, 0], marked[:10], "right") >= 0.9
 
 
+def test_a_model_that_zooms_in_marks_the_image_itself(model, marked):
+    zooming = copy.deepcopy(model)
+    encoder = zooming._grader.predictor.encoder
+    encoder.register_forward_pre_hook(lambda _, batch: (batch[0][..., 16:-16, 16:-16],))
+    cases = marked[:TESTED].query("14 <= left_x <= 26 and 11 <= left_y <= 37")
+    assert on_marker(maps_of(zooming, cases)[:, 0], cases, "left") >= 0.8
+
+
 def test_an_image_stored_on_its_side_is_explained_upright(model, marked, tmp_path):
     exif = Image.Exif()
     exif[0x0112] = 6
@@ -105,7 +113,7 @@ def test_fine_tuned_networks_get_maps_from_gradients(model, marked, architecture
     torch.manual_seed(0)
     description = {"library": "timm", "architecture": architecture, "mean": [0.5], "std": [0.5]}
     description["arguments"] = {"num_classes": 0, **arguments}
-    config = {"frozen": False, "grids": [1], "channels": 1, "size": 64, "side": 64}
+    config = {"frozen": False, "grids": [1], "channels": 1, "size": 64, "side": 128}
     encoder = ImageEncoder(rebuild_trunk(description), config | {"trunk": description}).eval()
     network = nn.Sequential(encoder, nn.Linear(encoder.width, 2))
 
@@ -114,6 +122,6 @@ def test_fine_tuned_networks_get_maps_from_gradients(model, marked, architecture
 
     # With no `ranks`, falling back on occlusion would fail.
     maps = maps_of(model, marked[:1], network=network, traced_ranks=traced_ranks, ranks=None)
-    assert maps.shape == (1, 2, 64, 64)
+    assert maps.shape == (1, 2, 128, 128)
     assert (np.ptp(maps, axis=(2, 3)) > 0).all()
     assert not any(part._forward_hooks or part._forward_pre_hooks for part in network.modules())

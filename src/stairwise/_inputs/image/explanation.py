@@ -10,6 +10,7 @@ from typing import Any, cast
 import numpy as np
 import torch
 from scipy.ndimage import gaussian_filter
+from sklearn.utils.extmath import randomized_svd
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -23,7 +24,7 @@ from stairwise._inputs.image.values import ImageValues, Pixels
 LARGEST_MAP = 224
 # These three are standard deviations of Gaussians, as shares of the image's side.
 IMAGE_BLUR = 1 / 8
-GRADIENT_BLUR = 1 / 3
+GRADIENT_BLUR = 1 / 8
 MAP_BLUR = 1 / 40
 LEAST_LAYER_SIDE = 4
 OCCLUSION_GRID = 8
@@ -89,12 +90,9 @@ class ImageExplainer(Explainer):
         maps = []
         for own, reference in zip(passes, references, strict=True):
             mirrored = _is_mirrored(own.images - reference.images, sharp - soft)
-            # Heads weigh each cell of a grid on its own, and so add noise. Grad-CAM would average
-            # their gradient over the image, but a wide blur still tells left from right.
-            blur = GRADIENT_BLUR if own.is_frozen else 0
             for layer in _choose_layers(own, ranks[0]):
-                cams = _weigh_change(own.layers[layer], reference.layers[layer], ranks, blur)
-                cams = _spread(cams, side, is_padded=own.is_padded)
+                cams = _weigh_change(own, reference, layer, ranks)
+                cams = _spread(cams, own, side)
                 maps.append(torch.where(mirrored[:, None, None], cams.flip(-1), cams).sum(dim=1))
         return torch.stack(maps).sum(dim=0) if maps else None
 
@@ -123,24 +121,39 @@ def _choose_layers(trunk_pass: TrunkPass, rank: Tensor) -> list[int]:
 
 
 def _weigh_change(
-    states: Tensor, reference: Tensor, ranks: tuple[Tensor, ...], blur: float
+    own: TrunkPass, reference: TrunkPass, layer: int, ranks: tuple[Tensor, ...]
 ) -> Tensor:
-    """Weigh a layer's change by each rank's blurred gradient: (targets, images, side, side)."""
-    change = cast(Tensor, as_grid(states - reference)).detach().cpu()
+    """Weigh a layer's change by each rank's gradient: (targets, images, side, side)."""
+    change = cast(Tensor, as_grid(own.layers[layer] - reference.layers[layer])).detach().cpu()
     cams = []
     for rank in ranks:
-        gradient = _gradient(rank, states).cpu().numpy()
-        weights = gaussian_filter(gradient, blur * change.shape[-1], axes=(2, 3))
-        cams.append((change * torch.from_numpy(weights)).sum(dim=1))
+        gradient = _gradient(rank, own.layers[layer]).cpu()
+        if own.is_frozen:
+            gradient = torch.from_numpy(np.stack([_denoise(each) for each in gradient.numpy()]))
+        cams.append((change * gradient).sum(dim=1))
     return torch.stack(cams)
 
 
-def _spread(cams: Tensor, side: int, *, is_padded: bool) -> Tensor:
+def _denoise(gradient: np.ndarray) -> np.ndarray:
+    """Reduce a gradient (channels, side, side) to one pattern of channels and where it counts.
+
+    Heads weigh each cell of a grid on its own, which makes their gradient noisy. Grad-CAM's
+    average over the image would remove that noise too, but could not tell left from right.
+    """
+    smooth = gaussian_filter(gradient, GRADIENT_BLUR * gradient.shape[-1], axes=(1, 2))
+    pattern, strength, places = randomized_svd(smooth.reshape(len(smooth), -1), 1, random_state=0)
+    return (strength * pattern @ places).reshape(gradient.shape)
+
+
+def _spread(cams: Tensor, trunk_pass: TrunkPass, side: int) -> Tensor:
     """Spread cells over their pixels. Sums are kept, so that coarse and fine layers count alike."""
-    stride = side / cams.shape[-1]
-    shift = round((stride - 1) / 2) if is_padded else 0
-    enlarged = functional.interpolate(cams, (side, side), mode="bilinear") / stride**2
-    return functional.pad(enlarged[..., shift:, shift:], (0, shift, 0, shift), mode="replicate")
+    margin = round(side * (1 - trunk_pass.share) / 2)
+    seen = side - 2 * margin
+    stride = seen / cams.shape[-1]
+    shift = round((stride - 1) / 2) if trunk_pass.is_padded else 0
+    enlarged = functional.interpolate(cams, (seen, seen), mode="bilinear") / stride**2
+    centred = functional.pad(enlarged[..., shift:, shift:], (0, shift, 0, shift), mode="replicate")
+    return functional.pad(centred, (margin, margin, margin, margin))
 
 
 def _gradient(rank: Tensor, states: Tensor) -> Tensor:
@@ -150,7 +163,9 @@ def _gradient(rank: Tensor, states: Tensor) -> Tensor:
 
 def _is_mirrored(seen: Tensor, detail: Tensor) -> Tensor:
     """Tell which of a trunk's images are mirrored, from the detail that blurring took away."""
-    seen, detail = seen.mean(dim=1).cpu(), _resize(detail, seen.shape[-1])
+    seen, side = seen.mean(dim=1), seen.shape[-1]
+    margin = (detail.shape[-1] - side) // 2
+    detail = detail[:, margin : margin + side, margin : margin + side]
     return (seen * detail.flip(-1)).sum(dim=(1, 2)) > (seen * detail).sum(dim=(1, 2))
 
 

@@ -7,7 +7,6 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from functools import partial
 
 from torch import Tensor, nn
 
@@ -20,14 +19,19 @@ MOST_EXTRA_TOKENS = 8
 
 @dataclass
 class TrunkPass:
-    """One call of a trunk: its images, and its layers' outputs in the order of computation.
+    """One call of a trunk.
 
-    If `is_frozen`, the layers are the feature maps that the heads read, and gradients stop there.
-    If `is_padded`, each cell of a layer is centred on its first pixel, as in a ResNet, and not on
-    the middle of a patch.
+    Attributes:
+        images: What the encoder was given: a view of the image, such as its mirror or its centre.
+        share: The side of that view, as a share of the whole image's.
+        is_frozen: Whether the layers are the maps that the heads read. Gradients then stop there.
+        is_padded: Whether each cell of a layer is centred on its first pixel, as in a ResNet, and
+            not on the middle of a patch.
+        layers: The layers' outputs, in the order of computation.
     """
 
     images: Tensor
+    share: float
     is_frozen: bool
     is_padded: bool
     layers: list[Tensor] = field(default_factory=list)
@@ -39,14 +43,18 @@ def recording(network: nn.Module) -> Iterator[list[TrunkPass]]:
     passes: list[TrunkPass] = []
     thread = threading.get_ident()
 
-    def begin(is_frozen: bool, trunk: nn.Module, inputs: tuple[Tensor]) -> tuple[Tensor] | None:
+    def begin(encoder: ImageEncoder, inputs: tuple[Tensor]) -> None:
+        if threading.get_ident() == thread:
+            images, stem = inputs[0].detach().cpu().float(), first_convolution(encoder)
+            share = images.shape[-1] / encoder.config["side"]
+            is_padded = stem is not None and stem.padding not in ((0, 0), "valid")
+            passes.append(TrunkPass(images, share, _gives_maps(encoder), is_padded))
+
+    def track_gradients(trunk: nn.Module, inputs: tuple[Tensor]) -> tuple[Tensor] | None:
         if threading.get_ident() != thread:
             return None
-        stem = first_convolution(trunk)
-        is_padded = stem is not None and stem.padding not in ((0, 0), "valid")
-        passes.append(TrunkPass(inputs[0].detach(), is_frozen, is_padded))
         # The layers need gradients even if no weight does.
-        return (inputs[0].detach().requires_grad_(not is_frozen).clone(),)
+        return (inputs[0].detach().requires_grad_().clone(),)
 
     def keep_maps(trunk: nn.Module, inputs: object, maps: list[Tensor]) -> list[Tensor] | None:
         if threading.get_ident() != thread:
@@ -63,14 +71,12 @@ def recording(network: nn.Module) -> Iterator[list[TrunkPass]]:
         for encoder in network.modules():
             if not isinstance(encoder, ImageEncoder):
                 continue
-            trunk = encoder.trunk
-            # The user's own module gives whatever it likes, and usually pools its maps itself.
-            gives_maps = encoder.config["frozen"] and trunk.description["library"] != "own"
-            hooks.enter_context(trunk.register_forward_pre_hook(partial(begin, gives_maps)))
-            if gives_maps:
-                hooks.enter_context(trunk.register_forward_hook(keep_maps))
+            hooks.enter_context(encoder.register_forward_pre_hook(begin))
+            if _gives_maps(encoder):
+                hooks.enter_context(encoder.trunk.register_forward_hook(keep_maps))
                 continue
-            for layer in _blocks(trunk):
+            hooks.enter_context(encoder.trunk.register_forward_pre_hook(track_gradients))
+            for layer in _blocks(encoder.trunk):
                 hooks.enter_context(layer.register_forward_hook(keep_layer))
         yield passes
 
@@ -91,6 +97,11 @@ def as_grid(states: Tensor) -> Tensor | None:
         if states.shape[1] - side**2 <= MOST_EXTRA_TOKENS:
             return states[:, -(side**2) :].transpose(1, 2).unflatten(2, (side, side))
     return None
+
+
+def _gives_maps(encoder: ImageEncoder) -> bool:
+    """The user's own module usually pools its maps itself, as a fine-tuned trunk does."""
+    return encoder.config["frozen"] and encoder.trunk.description["library"] != "own"
 
 
 def _blocks(trunk: nn.Module) -> set[nn.Module]:
