@@ -1,8 +1,8 @@
-"""GRU-D beside gradient boosting on per-variable summaries, on the same three splits.
+"""A study of ICU stays beside plain gradient boosting for death, on the same three splits.
 
-    python benchmarks/icu.py DATA OUT
+    python benchmarks/icu.py DATA OUT [--methods boosting,proportional-odds,blend]
 
-Each seed is one study with default settings. The peer reads its splits.csv. As the network does,
+Each seed is one study with default settings. The peer reads its splits.csv. As the study does,
 it trains one model per fold, stops by that fold's validation rows, and averages the models.
 """
 
@@ -45,7 +45,7 @@ def boosted_auroc(inputs, died, splits):
     return roc_auc_score(died[test], np.mean(chances, axis=0))
 
 
-def measure(folder, out, seed):
+def measure(folder, out, seed, methods):
     study = stairwise.compare(
         folder / "labels.csv",
         events=folder / "events.csv.gz",
@@ -53,23 +53,28 @@ def measure(folder, out, seed):
         features=STATIC,
         target="outcome",
         levels=["home within 14 days", "long stay", "died"],
+        methods=methods,
         seed=seed,
         out=out,
     )
-    ours = study.results.query("recommended and metric == 'auroc:died'").iloc[0]
+    aurocs = study.results.query("scope == 'ensemble' and metric == 'auroc:died'")
+    ours, by_method = aurocs.query("recommended").iloc[0], aurocs.groupby("method")["value"].first()
     stays = pd.read_csv(folder / "labels.csv")
     inputs = summaries(stays, pd.read_csv(folder / "events.csv.gz"))
     died = (stays["outcome"] == "died").to_numpy()
     boosting = boosted_auroc(inputs, died, pd.read_csv(out / "splits.csv"))
-    return {"seed": seed, **ours[["method", "value", "low", "high"]], "boosting": boosting}
+    return {"seed": seed, **ours[["method", "value", "low", "high"]], **by_method, "peer": boosting}
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path, help="the folder of data sets")
     parser.add_argument("out", type=Path, help="a folder for the studies")
+    parser.add_argument("--methods", help="the study's methods, if not the default ones")
     options = parser.parse_args()
     folder = options.data / "icu-physionet2012"
-    table = pd.DataFrame(measure(folder, options.out / f"icu{seed}", seed) for seed in range(3))
+    table = pd.DataFrame(
+        measure(folder, options.out / f"icu{seed}", seed, options.methods) for seed in range(3)
+    )
     print(table.round(3).to_string(index=False))
-    print("Mean:", table[["value", "boosting"]].mean().round(3).to_dict())
+    print("Mean:", table.drop(columns=["seed", "method", "low", "high"]).mean().round(3).to_dict())

@@ -1,9 +1,9 @@
-"""The default table network beside mord and gradient boosting, on exactly the same folds.
+"""The default table study beside mord and gradient boosting, on exactly the same folds.
 
-    python benchmarks/tables.py DATA OUT [--sets eucalyptus era]
+    python benchmarks/tables.py DATA OUT [--sets eucalyptus era] [--folds 3]
 
 Each set is one study with `--test all --metric mae`. The peers read its splits.csv. As the
-network does, a peer trains one model per inner fold, chooses among its settings by the
+study does, a peer trains one model per inner fold, chooses among its settings by the
 validation rows, and averages the folds' models on the outer test rows.
 """
 
@@ -29,6 +29,7 @@ SETS = {
     "red-wine": ("wine-quality/winequality-red.csv", range(3, 9)),
     "white-wine": ("wine-quality/winequality-white.csv", range(3, 10)),
 }
+SHOWN = ["condor", "proportional-odds", "boosting", "blend"]
 
 
 def encoded(model, *numeric_steps):
@@ -101,7 +102,7 @@ def outer_predictions(candidates, inputs, ranks, splits, levels):
     return predicted
 
 
-def measure(name, data, out):
+def measure(name, data, out, peers, **options):
     file, levels = SETS[name]
     frame = pd.read_csv(data / file, sep=";" if "wine" in name else ",")
     if "wine" in name:
@@ -109,7 +110,14 @@ def measure(name, data, out):
         frame = frame.drop_duplicates(ignore_index=True)
     target, levels = frame.columns[-1], list(levels)
     study = stairwise.compare(
-        frame, features="rest", target=target, levels=levels, test="all", metric="mae", out=out
+        frame,
+        features="rest",
+        target=target,
+        levels=levels,
+        test="all",
+        metric="mae",
+        out=out,
+        **options,
     )
     rows = study.results.query("recommended and scope == 'ensemble' and target == @target")
     ours = rows.set_index("metric")
@@ -118,10 +126,15 @@ def measure(name, data, out):
         **ours.loc[["mae", "kappa-quadratic"], "value"],
         "mae interval": "{low:.3f} to {high:.3f}".format(**ours.loc["mae"]),
     }
+    alone = study.results.query(
+        "method in @SHOWN and decoder == 'median' and scope == 'ensemble' and target == @target"
+    )
+    for method, own in alone.groupby("method"):
+        yield {"model": method, **own.set_index("metric").loc[["mae", "kappa-quadratic"], "value"]}
     inputs, ranks = frame.drop(columns=target), frame[target].map(levels.index).to_numpy()
     splits = pd.read_csv(out / "splits.csv")
-    for peer, candidates in PEERS.items():
-        predicted = outer_predictions(candidates, inputs, ranks, splits, len(levels))
+    for peer in peers:
+        predicted = outer_predictions(PEERS[peer], inputs, ranks, splits, len(levels))
         kappa = stairwise.kappa(ranks, predicted, levels=range(len(levels)), weights="quadratic")
         yield {"model": peer, "mae": np.abs(predicted - ranks).mean(), "kappa-quadratic": kappa}
 
@@ -131,8 +144,20 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path, help="the folder of data sets")
     parser.add_argument("out", type=Path, help="a folder for the studies")
     parser.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS))
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
+    parser.add_argument("--folds", type=int, default=5, help="the outer and the inner folds")
+    parser.add_argument("--methods", help="the study's methods, if not the default ones")
     options = parser.parse_args()
     warnings.filterwarnings("ignore", module="mord")
     for name in options.sets:
-        table = pd.DataFrame(measure(name, options.data, options.out / name))
+        table = pd.DataFrame(
+            measure(
+                name,
+                options.data,
+                options.out / name,
+                options.peers,
+                folds=options.folds,
+                methods=options.methods,
+            )
+        )
         print(f"{name}\n{table.round(3).to_string(index=False, na_rep='')}\n", flush=True)

@@ -153,6 +153,16 @@ def test_a_study_resumes_without_training(folder, name, given):
 
 
 @pytest.mark.usefixtures("no_report")
+@pytest.mark.parametrize("name", [TABLE_STUDY])
+def test_a_study_resumes_with_the_default_methods(folder, name):
+    before = training_files(folder)
+    study = stairwise.compare(out=folder, **COMMON | STUDIES[name] | {"methods": None})
+    assert before.items() < training_files(folder).items()
+    assert {"boosting", "proportional-odds", "blend"} < set(study.results["method"])
+    assert_keeps_results(study, name, ["value"])
+
+
+@pytest.mark.usefixtures("no_report")
 def test_a_study_takes_another_method(folder, name):
     before = training_files(folder)
     study = stairwise.compare(config=folder / "study.toml", methods="corn", out=folder)

@@ -121,7 +121,7 @@ def test_the_columns_and_the_recommended_rows(plain):
     marked = results[results["recommended"]][[*KEY, "scope"]].drop_duplicates()
     assert marked.values.tolist() == [["net", "continuous", choice.decoder, "ensemble"]]
     validation = evaluation.tables["validation"]
-    assert validation["value"].round(12).is_monotonic_decreasing
+    assert validation["value"][1:].round(12).is_monotonic_decreasing
     assert validation["value"][0] == choice.validation
     assert results[KEY].drop_duplicates().values.tolist() == validation[KEY].values.tolist()
 

@@ -164,7 +164,7 @@ def export(model: str, out: str, decoder: str | None) -> None:
 @app.command()
 def methods() -> None:
     """List the methods, and the decoders that suit each."""
-    printing.print_methods(stairwise.methods())
+    printing.print_methods(stairwise.methods(networks_only=False))
 
 
 @app.command()

@@ -33,7 +33,7 @@ def print_ranking(study: Study) -> None:
         for row in findings.leading
     ]
     names = ["", *("backbone", "method", "decoder")[first:]]
-    say(f"Test scores of the averaged folds, in the order of validation {metric} (val):\n")
+    say(f"Test scores of the averaged folds; the recommended, then by validation {metric} (val):\n")
     titles = [name.removeprefix("kappa-") for name in metrics]
     show([*names, "val", *titles], rows, words=len(names))
     say("\n" + "\n".join([*opening(findings), *weaknesses(findings)]))

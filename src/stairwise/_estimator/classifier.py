@@ -24,7 +24,7 @@ from stairwise._options import SelectionOptions, SplitOptions, TrainingOptions
 from stairwise._options.recipe import NeckShape
 from stairwise._ordinal.decision import Decision
 from stairwise._ordinal.decoders import decoder_names
-from stairwise._ordinal.methods import Layout, Method, get_method
+from stairwise._ordinal.methods import Layout, Method, network_method
 
 
 class OrdinalClassifier(ClassifierMixin, BaseEstimator):
@@ -125,7 +125,7 @@ class OrdinalClassifier(ClassifierMixin, BaseEstimator):
         parameters = self.get_params()
         training, selection = TrainingOptions.pick(parameters), SelectionOptions.pick(parameters)
         most_folds = SplitOptions.pick(parameters).folds
-        method = get_method(self.method)
+        method = network_method(self.method)
         decoders = decoder_names(method, costs=self.costs is not None)
         if self.decoder not in decoders:
             raise unknown(f"decoder for {method.name} called", self.decoder, decoders)

@@ -117,6 +117,7 @@ class Input(Options, ABC):
         selector: The option whose presence selects this kind.
         noun: What a report calls one case.
         default_backbone: The backbone to use if none is named.
+        default_methods: The methods of a study that names none.
         modes: The modes that it can be trained in, the default first.
         pretrained: Whether its encoder starts from given weights. If not, it is fitted to the
             training rows of each outer fold.
@@ -131,6 +132,7 @@ class Input(Options, ABC):
     selector: ClassVar[str]
     noun: ClassVar[str] = "row"
     default_backbone: ClassVar[str]
+    default_methods: ClassVar[tuple[str, ...]] = ("paper", "condor", "coral", "softmax")
     modes: ClassVar[tuple[Mode, ...]] = ("frozen",)
     pretrained: ClassVar[bool] = False
     guessable: ClassVar[bool] = True

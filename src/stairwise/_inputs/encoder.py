@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -37,6 +37,13 @@ class Source:
     order: np.ndarray | None = None
 
 
+class Covariate(NamedTuple):
+    """A column that a person can read: a number, or the flag of one category."""
+
+    column: str
+    category: str | None = None
+
+
 class Encoder(nn.Module, ABC):
     """Preprocessing and a network. Calling it on a `Batch` gives features shaped (rows, width).
 
@@ -51,6 +58,14 @@ class Encoder(nn.Module, ABC):
 
     @abstractmethod
     def prepare(self, values: Values, cache: Path | None) -> Source: ...
+
+    def covariates(self, *batch: Tensor) -> Tensor:
+        """Compute the columns that a learner which is no network reads, with NaN where missing."""
+        return self(*batch)
+
+    def covariate_names(self) -> list[Covariate]:
+        """Name the `covariates`. By default they are the features, which have no names."""
+        return []
 
     def augment(self, batch: Batch, generator: torch.Generator) -> Batch:
         """Return a random variation of a training batch, on the batch's device."""

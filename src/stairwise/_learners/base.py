@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 import torch
@@ -18,7 +18,7 @@ from stairwise._errors import StairwiseError
 from stairwise._inputs.base import Backbone, Input, Values
 from stairwise._inputs.encoder import Encoder, Source
 from stairwise._learners.files import Trained, TrainingFolder
-from stairwise._networks.network import Network
+from stairwise._networks.network import ONE_VIEW, Network, Views
 from stairwise._networks.tensors import read_note, read_tensors
 from stairwise._options import RuntimeOptions, TrainingOptions
 from stairwise._ordinal.methods import Layout, Method
@@ -99,6 +99,19 @@ class Workload:
     disk: float = 0.0
 
 
+class Readout(NamedTuple):
+    """A module from an encoder's features to outputs, which are then averaged over `views`."""
+
+    module: nn.Module
+    views: Views = ONE_VIEW
+
+
+class EncoderFactory(Protocol):
+    """Makes an encoder that awaits its weights: the model's main one, or that of `config`."""
+
+    def __call__(self, config: dict[str, Any] = ...) -> Encoder: ...
+
+
 @dataclass(frozen=True)
 class Predictor(ABC):
     """A method's trained members. `config` and `tensors` are all that a model folder stores."""
@@ -118,6 +131,10 @@ class Predictor(ABC):
 
     def network(self) -> Network | None:
         """Return the neural network that stands for this predictor, to train on from."""
+        return None
+
+    def readout(self) -> Readout | None:
+        """Return what follows the encoder, if all members read the same features of it."""
         return None
 
     def module(self) -> nn.Module:
@@ -173,8 +190,8 @@ class Learner(ABC):
     def restore(
         cls,
         layout: Layout,
-        new_encoder: Callable[[], Encoder],
+        new_encoder: EncoderFactory,
         config: dict[str, Any],
         tensors: dict[str, Tensor],
     ) -> Predictor:
-        """Rebuild a saved predictor. `new_encoder` gives an encoder that awaits its weights."""
+        """Rebuild a saved predictor."""

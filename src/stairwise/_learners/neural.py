@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from stairwise import _progress
 from stairwise._inputs.base import Backbone, Values
 from stairwise._inputs.encoder import Encoder
-from stairwise._learners.base import Learner, Predictor
+from stairwise._learners.base import Learner, Predictor, Readout
 from stairwise._networks.heads import StackedHeads
 from stairwise._networks.network import ONE_VIEW, Ensemble, Network, Views
 from stairwise._networks.passes import apply
@@ -70,6 +70,12 @@ class NetworkPredictor(Predictor):
 
     def network(self) -> Network:
         return cast(Network, self.ensemble[0])
+
+    def readout(self) -> Readout | None:
+        first: Any = self.ensemble[0]
+        if len(self.ensemble) > 1:
+            return None
+        return Readout(nn.Sequential(first.reducer or nn.Identity(), first.heads), first.views)
 
     def module(self) -> nn.Module:
         return self.ensemble

@@ -6,15 +6,20 @@ from typing import TypeVar
 
 from stairwise._errors import unknown
 from stairwise._learners.base import Learner
+from stairwise._learners.blend import BlendLearner
+from stairwise._learners.boosting import BoostingLearner
 from stairwise._learners.finetune import FineTuner
 from stairwise._learners.frozen import HeadLearner
+from stairwise._learners.proportional_odds import OddsLearner
 from stairwise._options import Mode
 from stairwise._ordinal.methods import Method
 from stairwise._ordinal.methods.learner_method import LearnerMethod
 
 LearnerClass = TypeVar("LearnerClass", bound=type[Learner])
 
-LEARNERS: dict[str, type[Learner]] = {cls.name: cls for cls in (HeadLearner, FineTuner)}
+LEARNERS: dict[str, type[Learner]] = {
+    cls.name: cls for cls in (HeadLearner, FineTuner, OddsLearner, BoostingLearner, BlendLearner)
+}
 
 
 def register_learner(cls: LearnerClass) -> LearnerClass:

@@ -121,7 +121,7 @@ def _build(manifest: _Manifest, tensors: dict[str, Tensor], module: nn.Module | 
     method = method_from_json(manifest.method)
     predictor = learner_class(manifest.learner).restore(
         Layout(method, tuple(len(target.levels) for target in manifest.targets)),
-        lambda: input.restore(manifest.encoder, module),
+        lambda config=manifest.encoder: input.restore(config, module),
         manifest.predictor,
         tensors,
     )

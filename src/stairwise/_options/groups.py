@@ -86,7 +86,7 @@ class TrainingOptions(Options):
 
     title = "Training"
 
-    methods: Methods = option(("paper", "condor", "coral", "softmax"), "Methods, 'paper' or 'all'.")
+    methods: Methods = option((), "Methods, 'paper' or 'all'. The input sets the default.")
     backbone: Backbones = option((), "timm names, Hugging Face names or folders: a,b.")
     mode: Mode | None = option(None, "Train only heads on a frozen backbone, or all weights.")
     seed: int = option(0, "The seed of the split and of the training.", ge=0, lt=2**31)
@@ -102,7 +102,7 @@ class TrainingOptions(Options):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if not self.methods:
+        if "methods" in self.model_fields_set and not self.methods:
             raise ValueError("--methods needs at least one name.")
         return self
 

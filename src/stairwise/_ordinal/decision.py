@@ -241,6 +241,20 @@ class Decision:
             "register it for this method first, with stairwise.register_decoder."
         )
 
+    def validation_ranks(
+        self,
+        outputs: np.ndarray,
+        p: np.ndarray,
+        ranks: np.ndarray,
+        groups: np.ndarray,
+        metric: str,
+        decoder: str,
+    ) -> np.ndarray:
+        """Predict the rows that this decision was fitted on, as its `validation` scores them."""
+        if decoder == "cut-points":
+            return self._cross_fitted_cuts(p, ranks, groups, metric)
+        return self.decide(outputs, p, decoder)
+
     def _validate(
         self, outputs: np.ndarray, p: np.ndarray, ranks: np.ndarray, groups: np.ndarray, metric: str
     ) -> dict[str, float]:
@@ -250,9 +264,7 @@ class Decision:
         if metric in ("bce", "emd"):
             return dict.fromkeys(self.decoders, float(row_losses(ranks, p)[metric].mean()))
         given = [
-            self._cross_fitted_cuts(p, ranks, groups, metric)
-            if decoder == "cut-points"
-            else self.decide(outputs, p, decoder)
+            self.validation_ranks(outputs, p, ranks, groups, metric, decoder)
             for decoder in self.decoders
         ]
         sample = Resamples.none(len(ranks))

@@ -27,8 +27,8 @@ class Findings:
         saved: The backbone, method and decoder of the saved model.
         recommended: The row whose scores to quote. It is `saved`, except in a nested study,
             where it is the row of the whole selection procedure.
-        validation: The validation score of each row, best first. It is empty if the study
-            compared nothing.
+        validation: The validation score of each row, the chosen one first and then the best. It
+            is empty if the study compared nothing.
         subject: What `recommended` scores, in words.
         ensemble_clause: For a caption; it says that predictions were averaged, if they were.
         mean_clause: For a caption; it says that scores are means over targets, if they are.

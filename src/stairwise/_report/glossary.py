@@ -77,7 +77,8 @@ def term(metric: str) -> Term:
 
 def method_meanings(specs: Iterable[str]) -> dict[str, str]:
     """Each method's summary. A user's own method has one only if this process registered it."""
-    known = [spec for spec in specs if spec.partition(":")[0] in method_names()]
+    names = method_names(networks_only=False)
+    known = [spec for spec in specs if spec.partition(":")[0] in names]
     return {spec: get_method(spec).summary for spec in sorted(known)}
 
 

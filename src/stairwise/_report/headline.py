@@ -2,6 +2,7 @@
 
 import math
 
+from stairwise._ordinal.methods.registry import LEARNER_METHODS
 from stairwise._ordinal.metrics import KAPPAS, LOWER_IS_BETTER
 from stairwise._report.contest import lead
 from stairwise._report.findings import Findings
@@ -58,6 +59,9 @@ def _model(findings: Findings) -> str:
         f"the pretrained network {backbone}" if findings.pretrained else f"the {backbone} backbone"
     )
     text = f"It is built on {base}, with the {method} method and the {decoder} decoder"
+    # A blend may span backbones, and the other learners read only a pretrained one.
+    if method == "blend" or (method in LEARNER_METHODS and not findings.pretrained):
+        text = f"It uses the {method} method and the {decoder} decoder"
     if findings.nested:
         return f"{text}. It was refitted on all the data and is not itself tested."
     if len(findings.rows) == 1:

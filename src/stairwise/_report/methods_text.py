@@ -160,6 +160,8 @@ def _statistics(findings: Findings) -> Iterator[str]:
     metric = term(findings.metric).name
     mean = ", averaged over the targets" if findings.several_targets else ""
     yield f"The backbone, method and decoder were chosen on the validation rows, by {metric}{mean}."
+    if findings.summary.prefers_simpler:
+        yield "Within one paired standard error of the best, a fixed order preferred the simpler."
     if findings.nested:
         yield (
             "All of this was settled inside each outer fold, and metrics use the pooled outer "

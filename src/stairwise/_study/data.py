@@ -37,6 +37,7 @@ class StudyData:
         partitions: One partition or, under --test all, one per outer fold and then the refit.
         warnings: Doubts about the data, for the report.
         skipped: The reason for each data row of the sheet that was left out.
+        prefers_simpler: Whether near ties in validation go to the simpler row.
         annotations: The subgroups and the second reader of the cohort's cases.
         exclusions: For each row that was left out, the kind of reason, which names no patient.
     """
@@ -49,6 +50,7 @@ class StudyData:
     skipped: dict[int, str]
     annotations: Annotations = field(default_factory=Annotations)
     exclusions: tuple[str, ...] = ()
+    prefers_simpler: bool = True
 
     @property
     def test(self) -> np.ndarray:

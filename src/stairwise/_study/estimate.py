@@ -25,11 +25,16 @@ def describe_work(plan: Plan, jobs: Sequence[Job], sources: Mapping[str, Source]
     # A scheduler's workers may have devices that this machine lacks.
     device = choose_device("auto" if runtime.scheduler else runtime.device)
     seconds = disk = 0.0
+    embedded = set()
     for (name, _), group in groupby(sorted(jobs, key=_learner_of), _learner_of):
         own, encoder = list(group), plan.final_backbone(name).encoder
         work = own[0].learner.workload(own, encoder, sources[name], device.type)
         seconds, disk = seconds + work.seconds, disk + work.disk
-        if work.passes >= TRIAL_FROM_PASSES:
+        # The learners on a frozen backbone share its one pass over the cases.
+        is_repeated = not work.backward and name in embedded
+        if not work.backward and work.passes:
+            embedded.add(name)
+        if not is_repeated and work.passes >= TRIAL_FROM_PASSES:
             per_pass = _seconds_per_pass(encoder, sources[name], work, device)
             seconds += work.passes * per_pass / (runtime.workers or 1)
     count = sum(job.trainings for job in jobs)

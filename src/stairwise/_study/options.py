@@ -48,7 +48,7 @@ class StudyOptions:
             SheetOptions.pick(flat),
             LabelOptions.pick(flat),
             SplitOptions.pick(flat),
-            TrainingOptions.pick(flat),
+            TrainingOptions.pick({"methods": input_class.default_methods, **flat}),
             SelectionOptions.pick(flat),
             OperatingPointOptions.pick(flat),
             ReviewOptions.pick(flat),

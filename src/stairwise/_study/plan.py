@@ -25,6 +25,8 @@ from stairwise._networks.passes import choose_device
 from stairwise._networks.tensors import write_tensors
 from stairwise._options.recipe import RECIPE_OPTIONS
 from stairwise._ordinal.methods import Method
+from stairwise._ordinal.methods.families.learners import Blend
+from stairwise._ordinal.methods.learner_method import LearnerMethod
 from stairwise._study.continuing import continued_backbone, overlap_warnings
 from stairwise._study.data import StudyData
 from stairwise._study.options import NOT_IN_FIT, StudyOptions
@@ -60,6 +62,14 @@ class Plan:
     def final_backbone(self, name: str) -> Backbone:
         """Return the backbone of the last partition, whose trainings make the saved model."""
         return self.backbones[name][self.data.partitions[-1]]
+
+    def methods_of(self, name: str) -> tuple[Method, ...]:
+        """List a backbone's methods. One that is the same on all is listed under the first."""
+        if name == next(iter(self.backbones)):
+            return self.methods
+        # Only a pretrained backbone changes what a learner that is no network reads.
+        once = Blend if self.options.input.pretrained else LearnerMethod
+        return tuple(method for method in self.methods if not isinstance(method, once))
 
     def learner(self, name: str, method: Method) -> Learner:
         """All partitions follow the recipe of the first, so that one recipe describes the study."""
@@ -123,7 +133,7 @@ class Plan:
 
     def _unfinished(self, name: str, partition: Partition) -> Iterator[Job]:
         by_learner: dict[type[Learner], list[Method]] = {}
-        for method in self.methods:
+        for method in self.methods_of(name):
             by_learner.setdefault(learner_for(method, self.options.mode), []).append(method)
         for methods in by_learner.values():
             whole = self.job(name, partition, tuple(methods))

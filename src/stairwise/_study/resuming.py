@@ -51,7 +51,13 @@ def training_key(plan: Plan) -> TrainingKey:
         definition = json.dumps(method_to_json(method, plan.data.cohort.num_levels))
         methods[method.spec] = hashlib.sha256(definition.encode()).hexdigest()
     settings = to_jsonable_python(settings | {"backbone": list(plan.backbones)})
-    return TrainingKey(command=plan.command, settings=settings, data=data, methods=methods)
+    return TrainingKey(
+        command=plan.command,
+        settings=settings,
+        data=data,
+        methods=methods,
+        prefers_simpler=plan.data.prefers_simpler,
+    )
 
 
 def resume(plan: Plan) -> Plan:
@@ -67,6 +73,9 @@ def resume(plan: Plan) -> Plan:
             earlier = {spec: given.get(spec) or get_method(spec) for spec in stored.methods}
             plan = replace(plan, methods=tuple((earlier | given).values()))
         refuse_changes(workspace.out, stored, plan)
+        if not stored.prefers_simpler:
+            # Another rule would change the model and, under --test all, the score to quote.
+            plan = replace(plan, data=replace(plan.data, prefers_simpler=False))
         if stored.settings.get("flip") and not stored.settings.get("mirror"):
             log.warning(
                 "This study keeps the recipe of the release that began it, in which --flip only "

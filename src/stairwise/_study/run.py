@@ -30,7 +30,7 @@ from stairwise._study.resuming import resume, training_key
 from stairwise._study.saved import SETTINGS, Saved, Summary
 from stairwise._study.selection import Candidate, rank_candidates
 from stairwise._study.settings_file import StoredSettings, write_settings
-from stairwise._study.training import Trainings, assemble, train
+from stairwise._study.training import Trainings, assemble, learner_tables, train
 
 log = logging.getLogger("stairwise")
 
@@ -49,8 +49,9 @@ def run_study(plan: Plan) -> None:
     tables = {"curves": trainings.curves, "levels": level_counts(data.cohort, data.partitions)}
     chosen = results.recommended
     history = model_history(plan, chosen.backbone, results.tables["results"])
-    grader = assemble(plan, chosen, results.operating_points, history)
+    grader = assemble(plan, chosen, results.operating_points, history, trainings.mixture)
     tables = results.tables | tables | importance_tables(grader, data)
+    tables |= learner_tables(plan, trainings)
     write_tables(out, tables, data.sheet)
     write_outputs(out / "predictions.parquet", trainings.runs, data)
     write_output(held_out_grades(trainings.runs, data, chosen, results.tested), out / GRADES)
@@ -104,7 +105,9 @@ def _stored_settings(plan: Plan) -> StoredSettings:
 
 
 def _describe_learners(plan: Plan, backbone: str) -> list[str]:
-    descriptions = (plan.learner(backbone, method).describe() for method in plan.methods)
+    descriptions = (
+        plan.learner(backbone, method).describe() for method in plan.methods_of(backbone)
+    )
     return list(dict.fromkeys(filter(None, descriptions)))
 
 
@@ -118,7 +121,7 @@ def _summarise(
         test_rows=len(data.test),
         test_groups=len(np.unique(groups[data.test])),
         skipped=len(data.skipped),
-        trainings=sum(len(each.val) for run in trainings.runs.values() for each in run.values()),
+        trainings=trainings.count,
         folds=len(data.partitions[-1].folds),
         backbone=chosen.backbone,
         method=chosen.method.spec,
@@ -126,6 +129,7 @@ def _summarise(
         warnings=[*data.warnings, *trainings.notes, *warnings],
         failures=trainings.failures,
         backbones={name: plan.final_backbone(name).about for name in plan.backbones},
+        prefers_simpler=data.prefers_simpler,
         learners={name: _describe_learners(plan, name) for name in plan.backbones},
         versions={name: version(name) for name in ("stairwise", "torch", "timm", "numpy")}
         | {"python": platform.python_version()},

@@ -34,6 +34,7 @@ TEXT_COLUMNS = (
     "column",
     "category",
     "measurement",
+    "contrast",
 )
 
 
@@ -55,6 +56,8 @@ class Summary(BaseModel):
     backbones: dict[str, str]
     versions: dict[str, str]
     tables: tuple[str, ...] = FORMAT_1_TABLES
+    prefers_simpler: bool = False
+    """Whether near ties in validation went to the simpler row. In format 1 they did not."""
     learners: dict[str, list[str]] = {}
     """By backbone, what each of its learners says of itself. Format 1 did not record this."""
     lines: dict[str, int] = {}

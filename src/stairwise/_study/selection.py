@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from stairwise._cohort.splits import Partition
 from stairwise._ordinal.decision import Decision
-from stairwise._ordinal.decoders.registry import BUILT_IN
 from stairwise._ordinal.methods import Layout, Method
 from stairwise._ordinal.metrics import KAPPAS, LOWER_IS_BETTER
-from stairwise._ordinal.metrics.resampling import mean_of_defined
+from stairwise._ordinal.metrics.resampling import Resamples, mean_of_defined
 from stairwise._ordinal.metrics.weights import cost_matrices
 from stairwise._progress import Advance, ignore
 from stairwise._study.data import StudyData
 from stairwise._study.outputs import Runs
+from stairwise._study.preference import (
+    RESAMPLES,
+    decoder_order,
+    is_within_one_error,
+    method_order,
+    validation_draws,
+)
 
 # This ranks the candidates if kappa is undefined on the validation cases of every target.
 FALLBACK_METRIC = "mae"
@@ -54,7 +62,10 @@ class Candidate:
 def rank_candidates(
     runs: Runs, data: StudyData, partition: Partition, advance: Advance = ignore
 ) -> list[Candidate]:
-    """Fit each run's decisions on its pooled out-of-fold outputs, and sort by --metric."""
+    """Fit each run's decisions on its pooled out-of-fold outputs, and rank the candidates.
+
+    The recommended one comes first. The others follow in the order of their validation scores.
+    """
     cohort, options = data.cohort, data.options.selection
     folds = partition.member_folds(data.options.training.repeats)
     positions = np.concatenate([fold.val for fold in folds])
@@ -65,7 +76,8 @@ def rank_candidates(
     sign = 1 if metric in LOWER_IS_BETTER else -1
     costs = cost_matrices(options.costs, cohort.scales)
 
-    ranked: list[tuple[tuple[float, int], Candidate]] = []
+    losses: dict[Combination, float] = {}
+    by_run: list[list[Candidate]] = []
     for (backbone, method), by_outer in runs.items():
         outputs = np.concatenate(by_outer[partition.outer].val)
         by_target = Layout(method, cohort.num_levels).split(outputs)
@@ -82,15 +94,50 @@ def rank_candidates(
             )
             for column, (target, scale) in enumerate(cohort.scales.items())
         }
-        for decoder in next(iter(decisions.values())).decoders:
+        decoders = next(iter(decisions.values())).decoders
+        by_run.append([])
+        for decoder in sorted(decoders, key=partial(decoder_order, method, metric)):
             scores = np.array([decision.validation[decoder] for decision in decisions.values()])
             value = float(mean_of_defined(scores[informative]))
             merit = value if informative.any() else float(mean_of_defined(scores))
-            loss = np.inf if np.isnan(merit) else round(sign * merit, 12)
             candidate = Candidate(backbone, method, decoder, decisions, value)
-            ranked.append(((loss, _tie_break_order(method, decoder)), candidate))
+            losses[candidate.combination] = np.inf if np.isnan(merit) else round(sign * merit, 12)
+            by_run[-1].append(candidate)
         advance(1)
-    return [candidate for _, candidate in sorted(ranked, key=lambda pair: pair[0])]
+
+    ranked = sorted(
+        chain(*by_run),
+        key=lambda each: (losses[each.combination], decoder_order(each.method, None, each.decoder)),
+    )
+    if not data.prefers_simpler:
+        return ranked
+    resamples = Resamples.draw(groups, RESAMPLES, data.options.training.seed)
+    counted = np.flatnonzero(informative) if informative.any() else range(len(informative))
+
+    def draws(candidate: Candidate) -> np.ndarray:
+        outputs = np.concatenate(runs[candidate.backbone, candidate.method][partition.outer].val)
+        by_target = Layout(candidate.method, cohort.num_levels).split(outputs)
+        decisions, decoder = list(candidate.decisions.values()), candidate.decoder
+        scores = [
+            validation_draws(decisions[t], decoder, by_target[t], ranks[:, t], resamples, metric)
+            for t in counted
+        ]
+        return mean_of_defined(np.stack(scores))
+
+    def first_near_best(preferred: Sequence[Candidate]) -> Candidate:
+        best = min(preferred, key=lambda each: losses[each.combination])
+        if best is preferred[0]:
+            return best
+        top = draws(best)
+        return next(
+            each for each in preferred if each is best or is_within_one_error(draws(each), top)
+        )
+
+    # Each run is represented by one decoder, so that a method does not win by its luckiest one.
+    finalists = [first_near_best(own) for own in by_run]
+    # Sorting is stable, so backbones stay in the order in which they were named.
+    chosen = first_near_best(sorted(finalists, key=lambda each: method_order(each.method)))
+    return [chosen, *(each for each in ranked if each is not chosen)]
 
 
 def selection_warnings(data: StudyData) -> Iterator[str]:
@@ -116,10 +163,3 @@ def _informative_targets(ranks: np.ndarray, metric: str) -> np.ndarray:
     if metric not in KAPPAS:
         return np.ones(ranks.shape[1], dtype=bool)
     return np.array([len(np.unique(column[column >= 0])) > 1 for column in ranks.T])
-
-
-def _tie_break_order(method: Method, decoder: str) -> int:
-    """Prefer the method's own decoder, then the simpler one, and last a user's."""
-    if decoder == method.default_decoder:
-        return -1
-    return BUILT_IN.index(decoder) if decoder in BUILT_IN else len(BUILT_IN)

@@ -30,6 +30,8 @@ class TrainingKey(BaseModel):
     settings: dict[str, Any]
     data: dict[str, str]
     methods: dict[str, str]
+    prefers_simpler: bool = False
+    """False for a study that began in format 1. It goes on recommending its top score."""
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ from stairwise._ordinal.methods import (
     Layout,
     Method,
     arguments,
-    get_method,
     method_from_json,
     method_to_json,
+    network_method,
 )
 from stairwise._ordinal.ops import Array, Ops
 from stairwise.keras._labels import read_ranges, read_ranks, read_soft_labels
@@ -52,7 +52,9 @@ class Ordinal:
         self, num_levels: int | Sequence[int], method: str | Method = "condor", **keywords: Any
     ) -> None:
         super().__init__(**{key: keywords.pop(key) for key in _KERAS_KEYWORDS if key in keywords})
-        self._layout = Layout(get_method(method, **keywords), arguments.level_counts(num_levels))
+        self._layout = Layout(
+            network_method(method, **keywords), arguments.level_counts(num_levels)
+        )
         self._single = arguments.is_single(num_levels)
 
     def get_config(self) -> dict[str, Any]:

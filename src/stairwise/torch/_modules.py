@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from stairwise._errors import StairwiseError
-from stairwise._ordinal.methods import Layout, Method, arguments, get_method
+from stairwise._ordinal.methods import Layout, Method, arguments, network_method
 from stairwise._ordinal.methods.base import Setting
 from stairwise._ordinal.methods.readings import LossWeights, soft_readings
 from stairwise._ordinal.methods.readout import Decoding
@@ -49,7 +49,7 @@ class _Ordinal(Decoding[Tensor], nn.Module):
         **settings: Setting,
     ) -> None:
         super().__init__()
-        layout = Layout(get_method(method, **settings), arguments.level_counts(num_levels))
+        layout = Layout(network_method(method, **settings), arguments.level_counts(num_levels))
         arguments.check_reduction(layout, reduction)
         self._layout = layout
         self._single = arguments.is_single(num_levels)

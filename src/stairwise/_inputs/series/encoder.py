@@ -12,8 +12,9 @@ from torch import Tensor, nn
 
 from stairwise._errors import StairwiseError
 from stairwise._inputs.base import Values
-from stairwise._inputs.encoder import Batch, Encoder, Source
+from stairwise._inputs.encoder import Batch, Covariate, Encoder, Source
 from stairwise._inputs.series.grud import GRUD
+from stairwise._inputs.series.summaries import SUMMARIES, summarise
 from stairwise._inputs.series.values import Events, SeriesValues, concatenated_ranges
 from stairwise._inputs.table.encoder import TableEncoder, describe_columns, match_names
 from stairwise._inputs.table.scaling import centre_and_spread, squash
@@ -83,6 +84,17 @@ class SeriesEncoder(Encoder):
 
     def forward(self, values: Tensor, numbers: Tensor, categories: Tensor) -> Tensor:
         return self.dense(torch.cat([self.recurrent(values), self.static(numbers, categories)], 1))
+
+    def covariates(self, *batch: Tensor) -> Tensor:
+        values, *static = batch
+        scaling = [[item["centre"], item["spread"]] for item in self.config["variables"]]
+        summaries = summarise(values, *values.new_tensor(scaling).T)
+        return torch.cat([self.static.covariates(*static), summaries.flatten(1)], dim=1)
+
+    def covariate_names(self) -> list[Covariate]:
+        variables = [item["name"] for item in self.config["variables"]]
+        summaries = [Covariate(f"{name} ({kind})") for name in variables for kind in SUMMARIES]
+        return [*self.static.covariate_names(), *summaries]
 
     def _bin(self, series: Events) -> tuple[np.ndarray, np.ndarray, list[str]]:
         """Average the scaled values in a grid of (row, step, variable).

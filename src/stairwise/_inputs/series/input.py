@@ -19,6 +19,7 @@ from stairwise._inputs.table.values import read_features, read_new_features
 from stairwise._options import Mode
 from stairwise._options.base import Accepts, Location, Names, Positive, option
 from stairwise._options.recipe import Recipe
+from stairwise._ordinal.methods.registry import LEARNER_METHODS
 
 if TYPE_CHECKING:
     from torch import nn
@@ -44,6 +45,8 @@ class SeriesInput(InputWithFeatures):
     selector = "events"
     noun = "record"
     default_backbone = "gru-d"
+    # Each network trains a GRU-D of its own per fold, so there is only one.
+    default_methods = ("condor", *LEARNER_METHODS)
     modes = ("finetune",)
     column_options = ("id", "start", "features")
     path_options = ("events",)

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from stairwise._errors import Problems
 from stairwise._inputs.base import Values
-from stairwise._inputs.encoder import Batch, Encoder, Source
+from stairwise._inputs.encoder import Batch, Covariate, Encoder, Source
 from stairwise._inputs.table.scaling import centre_and_spread, squash
 from stairwise._inputs.table.values import HELD_NUMBERS, LARGEST, TableValues
 from stairwise._spelling import fold
@@ -71,6 +71,8 @@ class TableEncoder(Encoder):
     ramp_high: Tensor
     value_column: Tensor
     value_code: Tensor
+    flag_column: Tensor
+    flag_code: Tensor
 
     def __init__(self, config: dict[str, Any]) -> None:
         super().__init__()
@@ -86,6 +88,8 @@ class TableEncoder(Encoder):
             for position, column in enumerate(self.categories)
             for code in range(len(column["values"]))
         ]
+        # The covariates also have a flag for each column's unknown values.
+        flags = sorted([*values, *((position, -1) for position in range(len(self.categories)))])
         floats = {
             "centre": [column["centre"] for column in self.numbers],
             "spread": [column["spread"] for column in self.numbers],
@@ -98,6 +102,8 @@ class TableEncoder(Encoder):
             "ramp_column": [position for position, _, _ in ramps],
             "value_column": [position for position, _ in values],
             "value_code": [code for _, code in values],
+            "flag_column": [position for position, _ in flags],
+            "flag_code": [code for _, code in flags],
         }
         for dtype, buffers in ((torch.float32, floats), (torch.int64, integers)):
             for name, items in buffers.items():
@@ -117,6 +123,20 @@ class TableEncoder(Encoder):
         if len(self.value_column):
             parts.append((categories.index_select(1, self.value_column) == self.value_code).float())
         return torch.cat(parts, dim=1) if parts else scores
+
+    def covariates(self, *batch: Tensor) -> Tensor:
+        numbers, categories = batch
+        parts = [numbers] if self.numbers else []
+        if self.categories:
+            parts.append((categories.index_select(1, self.flag_column) == self.flag_code).float())
+        return torch.cat(parts, dim=1) if parts else numbers
+
+    def covariate_names(self) -> list[Covariate]:
+        names = [Covariate(column["name"]) for column in self.numbers]
+        for column in self.categories:
+            labels = ["(rare)", *(value or "(empty)" for value in column["values"])]
+            names += [Covariate(column["name"], label) for label in labels]
+        return names
 
     def prepare(self, values: Values, cache: Path | None) -> Source:
         table = cast(TableValues, values)

@@ -20,6 +20,7 @@ from stairwise._inputs.table.values import (
 from stairwise._options import Mode
 from stairwise._options.base import Names, option
 from stairwise._options.recipe import NeckShape, Recipe
+from stairwise._ordinal.methods.registry import LEARNER_METHODS
 from stairwise._sheets.sheet import Sheet
 
 if TYPE_CHECKING:
@@ -59,6 +60,7 @@ class TableInput(InputWithFeatures):
     kind = "table"
     selector = "features"
     default_backbone = "mlp"
+    default_methods = (*Input.default_methods, *LEARNER_METHODS)
     column_options = ("features",)
     fixed_options = ("features", "categories")
 

@@ -13,6 +13,7 @@ from stairwise._ordinal.methods.registry import (
     method_from_json,
     method_names,
     method_to_json,
+    network_method,
     register_encoding,
     register_method,
 )
@@ -29,6 +30,7 @@ __all__ = [
     "method_from_json",
     "method_names",
     "method_to_json",
+    "network_method",
     "register_encoding",
     "register_method",
 ]

@@ -13,8 +13,10 @@ from numpy.typing import ArrayLike
 from stairwise._errors import StairwiseError, unknown
 from stairwise._ordinal.methods.base import Method, Setting
 from stairwise._ordinal.methods.encoding import Encoding, OwnEncoding, as_rows
+from stairwise._ordinal.methods.learner_method import LearnerMethod
 
 PAPER = ("onehot", "gaussian", "continuous", "progress", "soft-progress", "binary")
+LEARNER_METHODS = ("proportional-odds", "boosting", "blend")
 _LISTED_FIRST = (*PAPER, "condor", "coral", "softmax")
 _METHODS: dict[str, Method] = {}
 
@@ -109,9 +111,23 @@ def _is_built_in(method: Method | None) -> bool:
     return type(method).__module__.startswith(f"{__package__}.families")
 
 
-def method_names() -> tuple[str, ...]:
-    """The names of all registered methods, those of a default study first."""
-    return (*_LISTED_FIRST, *(name for name in _METHODS if name not in _LISTED_FIRST))
+def method_names(*, networks_only: bool = True) -> tuple[str, ...]:
+    """The names of the registered methods: those of a default study first, and networks first."""
+    names = [*_LISTED_FIRST, *(name for name in _METHODS if name not in _LISTED_FIRST)]
+    others = [name for name in names if isinstance(_METHODS[name], LearnerMethod)]
+    networks = tuple(name for name in names if name not in others)
+    return networks if networks_only else (*networks, *others)
+
+
+def network_method(spec: str | Method, **settings: Setting) -> Method:
+    """Look up a method as `get_method` does, and refuse one that is no head for a network."""
+    method = get_method(spec, **settings)
+    if isinstance(method, LearnerMethod):
+        raise StairwiseError(
+            f"The method {method.name!r} is not a neural network, so it has no head or loss. Train "
+            "it with stairwise.compare, or choose a method such as 'condor' or 'cumulative-link'."
+        )
+    return method
 
 
 def get_method(spec: str | Method, **settings: Setting) -> Method:
@@ -125,7 +141,7 @@ def get_method(spec: str | Method, **settings: Setting) -> Method:
     else:
         name, *pairs = (part.strip() for part in str(spec).split(":"))
         if name not in _METHODS:
-            raise unknown("method", name, method_names())
+            raise unknown("method", name, method_names(networks_only=False))
         method = _METHODS[name]
         for pair in pairs:
             key, equals, value = pair.partition("=")

@@ -4,6 +4,7 @@ from stairwise._report.blocks import Block
 from stairwise._report.drawing import report_style
 from stairwise._report.findings import Findings
 from stairwise._report.sections.base import Section
+from stairwise._report.sections.blend import BLEND
 from stairwise._report.sections.checklists import CHECKLISTS
 from stairwise._report.sections.clinical import CLINICAL
 from stairwise._report.sections.comparison import COMPARISON
@@ -11,6 +12,7 @@ from stairwise._report.sections.data import DATA
 from stairwise._report.sections.gallery import GALLERY
 from stairwise._report.sections.importance import IMPORTANCE
 from stairwise._report.sections.methods import EXTERNAL_METHODS, METHODS
+from stairwise._report.sections.odds_ratios import ODDS_RATIOS
 from stairwise._report.sections.readers import READERS
 from stairwise._report.sections.recommended import RECOMMENDED, SCORES
 from stairwise._report.sections.shift import SHIFT
@@ -29,6 +31,8 @@ SECTIONS = [
     IMPORTANCE,
     SCORES,
     COMPARISON,
+    BLEND,
+    ODDS_RATIOS,
     TRAINING,
     DATA,
     METHODS,

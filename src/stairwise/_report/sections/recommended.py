@@ -77,7 +77,7 @@ def _introduction(findings: Findings) -> str:
     if findings.nested:
         return (
             "The row (selected) scores the procedure: in each outer fold, the combination that "
-            "did best on that fold's validation rows. It is the figure to quote. The saved model, "
+            "won on that fold's validation rows. It is the figure to quote. The saved model, "
             f"{model}, is what the same procedure chose on all the data."
         )
     averaged = ", with its trainings averaged" if findings.is_ensemble else ""
