@@ -42,20 +42,21 @@ def as_runs(data, logits):
 
 
 def test_a_lucky_lead_does_not_win_but_a_real_one_does(data):
-    simple, (partition,) = noisy(data, 0), data.partitions
-    # The lucky run mends 12 wrong cases and spoils 10 right ones, all of the middle level.
-    middle = np.intersect1d(np.flatnonzero(data.cohort.ranks[:, 0] == 1), partition.fitting)
-    by_margin = middle[np.argsort(simple[middle, 1] - simple[middle][:, [0, 2]].max(axis=1))]
-    lucky = simple.copy()
-    simple[by_margin[:12]], lucky[by_margin[:12]] = [3, 0, 0], [0, 3, 0]
-    simple[by_margin[-10:]], lucky[by_margin[-10:]] = [0, 3, 0], [3, 0, 0]
+    ranks, (partition,) = data.cohort.ranks[:, 0], data.partitions
+    middle = np.intersect1d(np.flatnonzero(ranks == 1), partition.fitting)
+
+    def wrong_on(rows):
+        return 3 * np.eye(3)[np.where(np.isin(np.arange(len(ranks)), rows), 0, ranks)]
+
+    # With 20 errors against 18 others, the lead of 2 has a standard error of about 6.
+    simple, lucky = wrong_on(middle[:20]), wrong_on(middle[-18:])
     logits = {("net", "boosting"): lucky, ("net", "softmax"): simple, ("other", "softmax"): simple}
     ranked = rank_candidates(as_runs(data, logits), data, partition)
     scores = {each.combination: each.validation for each in ranked}
     assert scores["net", "boosting", "median"] < scores["net", "softmax", "median"]
     assert ranked[0].combination == ("net", "softmax", "median")
 
-    logits["net", "boosting"] = noisy(data, 1, signal=2.5)
+    logits["net", "boosting"] = wrong_on(middle[-8:])
     assert rank_candidates(as_runs(data, logits), data, partition)[0].method.name == "boosting"
 
 
