@@ -149,7 +149,7 @@ class CompareKeywords(FitKeywords, total=False):
     test_from: str | None
     """With --time: test on the groups from this date on."""
     methods: str | Sequence[str | Method] | None
-    """Methods, 'paper' or 'all'. Default: paper,condor,coral,softmax."""
+    """Methods, 'paper' or 'all'. The input sets the default."""
     resamples: int | None
     """Resamples behind each 95% interval. Default: 2000."""
     gallery: int | None
