@@ -1,4 +1,4 @@
-"""A whole frozen study of knee-kl, beside one bare pass of the backbone over its images."""
+"""A whole frozen study of knee-kl, beside one bare pass of the stages that it uses."""
 
 import argparse
 import tempfile
@@ -18,7 +18,9 @@ def bare_pass(folder):
     grey = torch.from_numpy(np.stack([np.asarray(Image.open(folder / name)) for name in names]))
     images = (grey[:, None] / 255).expand(-1, 3, -1, -1)
     images = images.contiguous(memory_format=torch.channels_last)
-    network = timm.create_model("resnet18", pretrained=True).eval()
+    # A frozen study reads the two stages before the last, and never runs the last.
+    network = timm.create_model("resnet18", pretrained=True, features_only=True, out_indices=(2, 3))
+    network.eval()
     network.to(memory_format=torch.channels_last)
     with torch.inference_mode():
         network(images[:32])
@@ -44,7 +46,7 @@ def main():
             for name in ("cold", "warm")
         )
     print(hardware())
-    ratio("Frozen study, cold cache", cold, "bare pass", bare, "s", "at most 2")
+    ratio("Frozen study, cold cache", cold, "bare pass", bare, "s", "at most 1.6")
     ratio("Frozen study, warm cache", warm, "bare pass", bare, "s", "at most 0.8")
 
 

@@ -82,6 +82,10 @@ class FitKeywords(PredictKeywords, total=False):
     """The number of cross-validation folds. Default: 5."""
     split: str | None
     """A column of train, val and test to use as the split."""
+    preset: Literal["fast", "best", "paper"] | None
+    """A set of defaults. Flags win over it. Default: fast."""
+    time_limit: str | None
+    """Size a fine-tuning to take about this long: 2h."""
     backbone: BackboneLike | Sequence[BackboneLike] | None
     """timm names, Hugging Face names or folders: a,b."""
     mode: Literal["frozen", "finetune"] | None

@@ -66,6 +66,7 @@ def run_request(request: Request, *, caveats: Sequence[str] = ()) -> Study:
     """Run a study. `caveats` come first among its report's warnings."""
     workspace = Workspace(request.folder.absolute())
     workspace.stored_key()  # Someone else's folder is refused before the data is read.
+    request = _within_limit(request, workspace)
     data = read_and_warn(request)
     data = replace(data, warnings=[*caveats, *data.warnings])
     # PyTorch is loaded only now, so that a mistake in the data is reported without waiting for it.
@@ -120,6 +121,14 @@ def fit(
     return _fit(request)
 
 
+def _within_limit(request: Request, workspace: Workspace) -> Request:
+    if "time_limit" not in request.asked:
+        return request
+    from stairwise._study.time_limit import within_limit
+
+    return within_limit(request, workspace)
+
+
 def _fit(request: Request) -> Model:
     load_torch()
     from stairwise._model.folder import MANIFEST, trained_with
@@ -131,6 +140,7 @@ def _fit(request: Request) -> Model:
     out, is_finished = workspace.out, (workspace.out / MANIFEST).exists()
     if not is_finished:
         workspace.stored_key()
+    request = _within_limit(request, workspace)
     plan = make_plan(request, read_and_warn(request, list_all=True), workspace)
     if is_finished:
         refuse_changes(out, TrainingKey.model_validate(trained_with(out)), plan)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -95,6 +96,22 @@ def _as_matrix(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value
 
 
+def in_seconds(duration: str) -> float:
+    """Read a duration such as 90m or 1h30m."""
+    part = r"(\d+(?:\.\d+)?) *(d|h|min|m|s) *"
+    if not re.fullmatch(f"({part})+", duration):
+        raise ValueError("give a number with the unit s, m, h or d, such as 2h or 1h30m")
+    units = {"d": 86400, "h": 3600, "min": 60, "m": 60, "s": 1}
+    return sum(float(number) * units[unit] for number, unit in re.findall(part, duration))
+
+
+def _as_duration(value: Any) -> str:
+    duration = str(value).strip().lower()
+    if not 0 < in_seconds(duration) <= 365 * 86400:
+        raise ValueError("give a time above zero, and of a year at most")
+    return duration
+
+
 def _for_all_or_by_target(convert: Callable[[Any], Any]) -> BeforeValidator:
     def validate(value: Any) -> Any:
         if isinstance(value, Mapping):
@@ -120,6 +137,7 @@ Costs = Annotated[
 Location = Annotated[
     Path, AfterValidator(lambda path: path.expanduser().absolute()), Accepts("PathLike")
 ]
+Duration = Annotated[str, BeforeValidator(_as_duration)]
 Positive = Annotated[float, Field(gt=0)]
 Count = Annotated[int, Field(ge=1)]
 Share = Annotated[float, Field(gt=0, lt=1)]

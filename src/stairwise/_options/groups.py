@@ -11,6 +11,7 @@ from stairwise._options.base import (
     Codes,
     Costs,
     Count,
+    Duration,
     Levels,
     Location,
     Names,
@@ -86,6 +87,10 @@ class TrainingOptions(Options):
 
     title = "Training"
 
+    preset: Literal["fast", "best", "paper"] = option(
+        "fast", "A set of defaults. Flags win over it."
+    )
+    time_limit: Duration | None = option(None, "Size a fine-tuning to take about this long: 2h.")
     methods: Methods = option((), "Methods, 'paper' or 'all'. The input sets the default.")
     backbone: Backbones = option((), "timm names, Hugging Face names or folders: a,b.")
     mode: Mode | None = option(None, "Train only heads on a frozen backbone, or all weights.")
@@ -104,6 +109,8 @@ class TrainingOptions(Options):
     def _check(self) -> Self:
         if "methods" in self.model_fields_set and not self.methods:
             raise ValueError("--methods needs at least one name.")
+        if self.preset == "paper" and self.time_limit:
+            raise ValueError("--preset paper is a fixed study, so it takes no --time-limit.")
         return self
 
 

@@ -35,7 +35,7 @@ def describe_work(plan: Plan, jobs: Sequence[Job], sources: Mapping[str, Source]
         if not work.backward and work.passes:
             embedded.add(name)
         if not is_repeated and work.passes >= TRIAL_FROM_PASSES:
-            per_pass = _seconds_per_pass(encoder, sources[name], work, device)
+            per_pass = seconds_per_pass(encoder, sources[name], work, device)
             seconds += work.passes * per_pass / (runtime.workers or 1)
     count = sum(job.trainings for job in jobs)
     trainings = "1 training" if count == 1 else f"{count} trainings"
@@ -52,9 +52,10 @@ def _learner_of(job: Job) -> tuple[str, str]:
     return job.folder.backbone, job.learner.name
 
 
-def _seconds_per_pass(
+def seconds_per_pass(
     encoder: Encoder, source: Source, work: Workload, device: torch.device
 ) -> float:
+    """Time one batch, and return the seconds per case, or zero if the trial fails."""
     trial = copy.deepcopy(encoder).to(device).train(work.backward)
     rows = np.arange(min(source.rows, work.trial_batch))
     batch = [tensor.to(device) for tensor in source.take(rows)]

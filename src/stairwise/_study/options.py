@@ -65,6 +65,8 @@ class StudyOptions:
         unused = type(self.input).model_fields.keys() - self.input.applicable_options(self.mode)
         if self.split.split or self.split.test_from:
             unused.add("test")
+        if self.mode != "finetune":
+            unused.add("time_limit")
         return {name: value for group in groups for name, value in group if name not in unused}
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from stairwise._cohort.splits import Partition
 from stairwise._inputs.base import Backbone
+from stairwise._options.presets import BEST_AVERAGING, BEST_WARMUP
 from stairwise._options.recipe import RECIPE_OPTIONS, REFINEMENTS, Recipe
 from stairwise._study.request import Request
 from stairwise._study.workspace import TrainingKey
@@ -29,9 +30,17 @@ def refine(backbones: Backbones, change: Callable[[str, Recipe], Recipe]) -> Bac
 
 
 def as_requested(recipe: Recipe, backbone: str, request: Request) -> Recipe:
-    """Leave no choice of head to validation where the user has said how to train."""
+    """Add the preset's refinements, and leave validation no choice that the user has made."""
+    options = request.options
+    if (
+        options.training.preset == "best"
+        and options.mode == "finetune"
+        and options.input.pretrained
+    ):
+        is_cropped = options.flat().get("crop", 1) < 1
+        return replace(recipe, zoom=is_cropped, warmup=BEST_WARMUP, averaging=BEST_AVERAGING)
     # A format-1 settings file does not say what was asked, so a changed default counts as well.
-    final = recipe.overridden(request.options.training, backbone)
+    final = recipe.overridden(options.training, backbone)
     if any(
         name in request.asked or getattr(final, name) != getattr(recipe, name)
         for name in OPTIMISER_OPTIONS

@@ -17,6 +17,7 @@ from stairwise._inputs.base import Input
 from stairwise._inputs.registry import INPUTS, selected_input
 from stairwise._options import SelectionOptions, TrainingOptions
 from stairwise._options.base import PathLike, refuse_unknown, warn_unused, without_none
+from stairwise._options.presets import preset_options
 from stairwise._ordinal.methods import Method, expand_methods
 from stairwise._study.options import StudyOptions, study_options
 from stairwise._study.settings_file import StoredSettings, read_settings
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
 log = logging.getLogger("stairwise")
 
 SheetLike = PathLike | pd.DataFrame
+# The defaults of the other options follow from these.
+GOVERNING_OPTIONS = ("preset", "time_limit", "mode")
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,7 @@ class Request:
         methods: The methods that `options.training.methods` names.
         modules: The user's own backbones, by their names in `options.training.backbone`.
         has_test: Whether a test set is wanted. `fit` has none.
+        is_repeat: Whether an earlier study's settings file supplied the defaults.
     """
 
     sheet: Path | pd.DataFrame
@@ -48,6 +52,7 @@ class Request:
     methods: tuple[Method, ...]
     modules: dict[str, nn.Module]
     has_test: bool
+    is_repeat: bool = False
 
     @property
     def folder(self) -> Path:
@@ -85,7 +90,10 @@ def read_request(
         implied |= continuing_defaults(model, input_class)
     if "id" in given and "id" not in input_class.model_fields and "group" not in given:
         given["group"] = given.pop("id")  # Without events, an id can only say who the patient is.
-    options = StudyOptions.of(input_class, implied | _inherited(stored, given, input_class) | given)
+    general = TrainingOptions.of(**{name: given.get(name) for name in GOVERNING_OPTIONS})
+    preset = preset_options(general.preset, input_class.kind, general.mode)
+    inherited = _inherited(stored, general, input_class)
+    options = StudyOptions.of(input_class, implied | preset | inherited | given)
 
     applicable = options.flat()
     if options.training.mode not in (None, options.mode):
@@ -101,19 +109,23 @@ def read_request(
         methods=expand_methods(own_methods.get(name, name) for name in options.training.methods),
         modules=modules,
         has_test=has_test,
+        is_repeat=bool(inherited),
     )
 
 
 def _inherited(
-    stored: StoredSettings, given: Mapping[str, Any], input_class: type[Input]
+    stored: StoredSettings, given: TrainingOptions, input_class: type[Input]
 ) -> dict[str, Any]:
     """Return the defaults that an earlier study resolved, so that it can be repeated exactly.
 
-    They are left behind if the mode changes, since each mode has its own. The levels and the
-    selection options are always resolved again, as they follow from the data and other options.
+    They are left behind if the mode, preset or time limit changes, since they follow from these.
+    The levels and the selection options are always resolved again, from the data and other options.
     """
-    mode = input_class.choose_mode(TrainingOptions.of(mode=given.get("mode")).mode)
-    if "mode" in given and mode != stored.resolved.get("mode", mode):
+    earlier = (stored.asked.get("preset", "fast"), stored.asked.get("time_limit"))
+    if (given.preset, given.time_limit) != earlier:
+        return {}
+    mode = input_class.choose_mode(given.mode)
+    if given.mode and mode != stored.resolved.get("mode", mode):
         log.info(
             "The settings file's defaults are for another mode, so those of %s are used.", mode
         )

@@ -1,0 +1,89 @@
+"""Default studies of 100 knee patients, beside ridge regression on the same features and folds."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from sklearn.linear_model import Ridge
+from sklearn.metrics import cohen_kappa_score
+from sklearn.preprocessing import StandardScaler
+
+import stairwise
+from stairwise._learners.embeddings import embed
+from stairwise._networks.passes import choose_device
+from stairwise._ordinal.decision import Decision
+from stairwise._ordinal.methods import get_method
+from stairwise._study.data import read_study_data
+from stairwise._study.plan import make_plan
+from stairwise._study.request import read_request
+from stairwise._study.workspace import Workspace
+
+OPTIONS = {"image": "image", "target": "kl", "group": "patient", "split": "split"}
+OPTIONS |= {"levels": "0,1,2,3,4", "backbone": "resnet18", "size": 128, "resamples": 100}
+DECODER = "max-kappa-quadratic"
+ALPHAS = np.logspace(2, 5, 7)
+
+
+def draw_sheet(folder, seed):
+    """Keep the official test rows, and 100 of the other patients."""
+    sheet = pd.read_csv(folder / "labels.csv")
+    is_test = sheet["split"] == "test"
+    patients = np.random.default_rng(seed).choice(sheet["patient"][~is_test].unique(), 100, False)
+    sheet["split"] = np.where(is_test, "test", "train")
+    return sheet[is_test | sheet["patient"].isin(patients)].reset_index(drop=True)
+
+
+def ridge_kappa(sheet, options, out):
+    """Choose the penalty by validation error, and calibrate and decode as a study does."""
+    request = read_request(sheet, out, None, options)
+    data = read_study_data(sheet, request.options)
+    plan, method = make_plan(request, data, Workspace(out)), get_method("continuous")
+    (partition,), ranks = data.partitions, data.cohort.ranks[:, 0]
+    job = plan.job("resnet18", partition, (method,))
+    features = embed(job, choose_device("auto"))(np.arange(len(ranks))).numpy()
+    outputs = []
+    for fold in partition.folds:
+        scaled = StandardScaler().fit(features[fold.train]).transform(features)
+        targets = np.tile(ranks[fold.train, None] / 4, len(ALPHAS))
+        outputs.append(Ridge(ALPHAS).fit(scaled[fold.train], targets).predict(scaled))
+    val = np.concatenate([each[f.val] for each, f in zip(outputs, partition.folds, strict=True)])
+    truth = np.concatenate([ranks[fold.val] for fold in partition.folds])
+    best = [np.square(val - truth[:, None] / 4).mean(axis=0).argmin()]
+    decision = Decision.fit(method, 5, val[:, best], truth, metric="kappa-quadratic", coverage=0.9)
+    given = decision.decode(np.stack(outputs)[:, partition.test][..., best], DECODER)
+    return cohen_kappa_score(ranks[partition.test], given, weights="quadratic")
+
+
+def study_scores(study):
+    results = study.results.query("scope == 'ensemble' and target == 'kl'")
+    recommended = results[results["recommended"]].set_index("metric")
+    kappas = results.query("metric == 'kappa-quadratic' and decoder == @DECODER")
+    return {
+        "row": "/".join(recommended.iloc[0][["method", "decoder"]]),
+        "recommended": recommended["value"]["kappa-quadratic"],
+        "coverage": recommended["value"]["coverage"],
+        "continuous": kappas.set_index("method")["value"]["continuous"],
+        "mean of methods": kappas["value"].mean(),
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder that holds knee-kl")
+    folder = parser.parse_args().data / "knee-kl"
+    if not folder.is_dir():
+        print(f"Skipped: {folder} is absent.")
+        return
+    options, lines = OPTIONS | {"root": folder}, []
+    for seed in range(3):
+        sheet = draw_sheet(folder, seed)
+        with tempfile.TemporaryDirectory() as out:
+            study = stairwise.compare(sheet, out=out, **options)
+            lines.append(study_scores(study) | {"ridge": ridge_kappa(sheet, options, Path(out))})
+    print(pd.DataFrame(lines).round(3).to_string())
+
+
+if __name__ == "__main__":
+    main()
