@@ -33,6 +33,7 @@ from stairwise._study.selection import (
     rank_candidates,
     selection_warnings,
 )
+from stairwise._study.uncalibrated import uncalibrated_tables
 
 # For each tested partition, some decoders of one backbone and method.
 Choices = Mapping[Partition, Sequence[Candidate]]
@@ -83,6 +84,7 @@ def score_study(runs: Runs, data: StudyData) -> StudyResults:
         "validation": pd.DataFrame(order, columns=KEY).assign(value=list(validation.values())),
         "differences": _differences_table(draws, order),
         "confusions": stack_tables(confusions, order),
+        **uncalibrated_tables(runs, data),
         **cohort_tables(data.cohort, data.annotations, sides_of(data.partitions), data.exclusions),
         **detail_tables(
             best, cohort, annotations, resamples, metric=options.metric, operating_points=points

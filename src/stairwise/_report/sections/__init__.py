@@ -19,6 +19,7 @@ from stairwise._report.sections.shift import SHIFT
 from stairwise._report.sections.subgroups import SUBGROUPS
 from stairwise._report.sections.summary import SUMMARY
 from stairwise._report.sections.training import TRAINING
+from stairwise._report.sections.uncalibrated import UNCALIBRATED
 
 # The grader comes first and the contest after it. The checklists point at the sections above them.
 SECTIONS = [
@@ -33,6 +34,7 @@ SECTIONS = [
     COMPARISON,
     BLEND,
     ODDS_RATIOS,
+    UNCALIBRATED,
     TRAINING,
     DATA,
     METHODS,
