@@ -1,15 +1,13 @@
 """A whole frozen study of knee-kl, beside one bare pass of the stages that it uses."""
 
-import argparse
 import tempfile
 import time
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import timm
 import torch
-from harness import command, hardware, ratio
+from harness import command, hardware, knee_folder, ratio
 from PIL import Image
 
 
@@ -31,12 +29,7 @@ def bare_pass(folder):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="the folder that holds knee-kl")
-    folder = parser.parse_args().data / "knee-kl"
-    if not folder.is_dir():
-        print(f"Skipped: {folder} is absent.")
-        return
+    folder = knee_folder(__doc__)
     bare = bare_pass(folder)
     study = [folder / "labels.csv", "--image=image", "--target=kl", "--group=patient"]
     study += ["--backbone=resnet18", "--size=128", "--device=cpu"]

@@ -1,5 +1,6 @@
 """What the benchmarks of whole studies share: running the command, and printing ratios."""
 
+import argparse
 import os
 import platform
 import subprocess
@@ -15,6 +16,17 @@ def hardware():
     processor = platform.processor() or platform.machine()
     gpu = f", {torch.cuda.get_device_name()}" if torch.cuda.is_available() else ""
     return f"{processor}, {os.cpu_count()} cores{gpu}, PyTorch {torch.__version__}"
+
+
+def knee_folder(description):
+    """Read the data folder from the command line, and end the script if knee-kl is absent."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("data", type=Path, help="the folder that holds knee-kl")
+    folder = parser.parse_args().data / "knee-kl"
+    if not folder.is_dir():
+        print(f"Skipped: {folder} is absent.")
+        sys.exit()
+    return folder
 
 
 def command(*words, threads=None):

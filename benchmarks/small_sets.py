@@ -1,11 +1,11 @@
 """Default studies of 100 knee patients, beside ridge regression on the same features and folds."""
 
-import argparse
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from harness import knee_folder
 from sklearn.linear_model import Ridge
 from sklearn.metrics import cohen_kappa_score
 from sklearn.preprocessing import StandardScaler
@@ -70,12 +70,7 @@ def study_scores(study):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="the folder that holds knee-kl")
-    folder = parser.parse_args().data / "knee-kl"
-    if not folder.is_dir():
-        print(f"Skipped: {folder} is absent.")
-        return
+    folder = knee_folder(__doc__)
     options, lines = OPTIONS | {"root": folder}, []
     for seed in range(3):
         sheet = draw_sheet(folder, seed)
