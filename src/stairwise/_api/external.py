@@ -51,11 +51,12 @@ def evaluate(
         >>> bool(results.query("recommended and metric == 'accuracy'")["value"].min() > 0.8)
         True
     """
+    model = opened(model)
     from stairwise._external.evaluation import check_folder, write_evaluation
     from stairwise._external.site import read_site
 
     refuse_unknown(options, {each.name: each for each in evaluate_options()})
-    given, folder, model = without_none(options), Path(out).expanduser(), opened(model)
+    given, folder = without_none(options), Path(out).expanduser()
     check_folder(folder)
     site = read_site(model._grader, model._folder, sheet, given)
     write_evaluation(model._grader, model._folder, site, given, folder)
@@ -92,13 +93,14 @@ def recalibrate(
         >>> model.predict(pd.DataFrame({"dose": [1.1]}))["grade_predicted"].tolist()
         ['0']
     """
+    model = opened(model)
     from stairwise._external.recalibration import recalibrate_to_site
     from stairwise._external.site import read_site
     from stairwise._model.folder import save_model
     from stairwise._model.model import Model
 
     refuse_unknown(options, {each.name: each for each in recalibrate_options()})
-    given, folder, model = without_none(options), Path(out).expanduser().absolute(), opened(model)
+    given, folder = without_none(options), Path(out).expanduser().absolute()
     site_options, flagging = SiteOptions.pick(given), OperatingPointOptions.pick(given)
     if folder.exists() and not is_blank(folder):
         raise StairwiseError(
