@@ -6,6 +6,8 @@ import pandas as pd
 import pytest
 from PIL import Image
 
+import stairwise
+
 pytestmark = pytest.mark.slow
 
 UNFOLD = "document.querySelectorAll('details').forEach(part => part.open = true)"
@@ -35,13 +37,26 @@ def page(browser):
 
 @pytest.mark.parametrize("width", [1366, 360])
 def test_the_page_fits_and_loads_nothing(page, report_of, case, width):
-    address, complaints, requests = report_of(case).as_uri(), [], []
+    assert_fits_and_loads_nothing(page, report_of(case), width, folded="#all-rows table")
+
+
+def test_so_does_that_of_an_evaluation(page, image_study, phantom_sheet, tmp_path):
+    options = {"allow_overlap": True, "resamples": 100, "out": tmp_path}
+    stairwise.evaluate(image_study.folder / "model", phantom_sheet, **options)
+    for width in (1366, 360):
+        assert_fits_and_loads_nothing(page, tmp_path / "report.html", width, "#checklists table")
+        assert page.locator("#shift svg").first.is_visible()
+        page = page.context.new_page()
+
+
+def assert_fits_and_loads_nothing(page, report, width, folded):
+    address, complaints, requests = report.as_uri(), [], []
     page.on("console", lambda message: complaints.append(message.text))
     page.on("pageerror", complaints.append)
     page.on("request", lambda request: requests.append(request.url))
     page.set_viewport_size({"width": width, "height": 800})
     page.goto(address)
-    assert not page.locator("#all-rows table").is_visible()
+    assert not page.locator(folded).first.is_visible()
     page.evaluate(UNFOLD)
     assert page.evaluate(OVERFLOW) == 0
     assert page.evaluate(CLIPPED_LABELS) == []

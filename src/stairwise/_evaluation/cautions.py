@@ -18,6 +18,8 @@ COVERAGE_SLACK = 3
 DOMINANT_SHARE = 1 / 3
 # A decoder gets a warning if more than this share of its grades are not the likeliest level.
 UNLIKELY_SHARE = 0.25
+NOT_INDEPENDENT = "This is not an independent test."
+"""The start of the warning that a model has seen its test cases. A report shows it first."""
 
 
 def cautions(

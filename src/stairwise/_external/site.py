@@ -17,6 +17,7 @@ from stairwise._cohort.cohort import Cohort
 from stairwise._cohort.labels import read_groups, read_labels
 from stairwise._cohort.reading import rows_to_skip
 from stairwise._errors import SHOWN_OF_EACH_KIND, StairwiseError
+from stairwise._evaluation.cautions import NOT_INDEPENDENT
 from stairwise._external.options import SiteOptions
 from stairwise._inputs.base import Input
 from stairwise._inputs.registry import prediction_options
@@ -98,7 +99,7 @@ def read_site(
     if len(overlap.cases):
         if not SiteOptions.pick(given).allow_overlap:
             raise _overlap_error(overlap, sheet, rows, input.noun)
-        warnings.insert(0, f"This is not an independent test. {overlap.describe(input.noun)}")
+        warnings.insert(0, f"{NOT_INDEPENDENT} {overlap.describe(input.noun)}")
     if overlap.unchecked:
         warnings.append(overlap.unchecked)
     if skipped:

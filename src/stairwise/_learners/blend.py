@@ -19,7 +19,7 @@ from stairwise._errors import StairwiseError
 from stairwise._inputs.base import Values
 from stairwise._learners.base import EncoderFactory, Job, Learner, Predictor
 from stairwise._learners.files import Trained
-from stairwise._networks.network import ONE_VIEW
+from stairwise._networks.network import ONE_VIEW, Network
 from stairwise._networks.passes import apply
 from stairwise._networks.tensors import digest, prefixed, unprefixed
 from stairwise._ordinal.calibration.temperature import Scaling
@@ -133,6 +133,10 @@ class BlendPredictor(Predictor):
                 for group in self._groups
             ]
         return blended_outputs(np.sum(parts, axis=0))
+
+    def network(self) -> Network | None:
+        by_weight = sorted(self.ingredients, key=lambda each: -each.weight)
+        return next(filter(None, (each.predictor.network() for each in by_weight)), None)
 
     def module(self) -> nn.Module:
         recipe = self.encoder.input_recipe()

@@ -2,6 +2,7 @@
 
 import math
 
+from stairwise._evaluation.cautions import NOT_INDEPENDENT
 from stairwise._ordinal.methods.registry import LEARNER_METHODS
 from stairwise._ordinal.metrics import KAPPAS, LOWER_IS_BETTER
 from stairwise._report.contest import lead
@@ -29,14 +30,13 @@ def opening(findings: Findings) -> list[str]:
 def cautions(findings: Findings) -> list[str]:
     """What a reader must know before quoting any figure."""
     summary = findings.summary
-    notes = []
+    notes = [warning for warning in summary.warnings if warning.startswith(NOT_INDEPENDENT)]
     if summary.failures:
         # The error message is omitted, because it may hold the path of a patient's file.
         failed = dict.fromkeys(failure.partition(" failed")[0] for failure in summary.failures)
         notes.append(f"Left out of the comparison, because a training failed: {listed(failed)}.")
     if findings.is_external:
-        # An overlap with the training cases is the first of these, and must come first.
-        notes += [*summary.warnings[:1], *shift_warnings(findings)]
+        notes += shift_warnings(findings)
     return list(dict.fromkeys([*notes, *weaknesses(findings), *summary.warnings]))
 
 

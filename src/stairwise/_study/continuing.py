@@ -10,6 +10,7 @@ from typing import Any
 
 from stairwise._cohort.cohort import Cohort
 from stairwise._errors import StairwiseError
+from stairwise._evaluation.cautions import NOT_INDEPENDENT
 from stairwise._inputs.base import Backbone, Head, Input, Values
 from stairwise._learners.base import Predictor
 from stairwise._model.folder import load_model
@@ -68,7 +69,7 @@ def overlap_warnings(parent: Grader, folder: str, test: Cohort, *, is_grouped: b
     if not len(overlap.cases):
         return []
     return [
-        f"This is not an independent test: the model given as --backbone was trained on "
+        f"{NOT_INDEPENDENT} The model given as --backbone was trained on "
         f"{len(overlap.cases):,} of the {len(test):,} test cases."
     ]
 

@@ -69,7 +69,7 @@ def _scores(findings: Findings) -> Iterator[Block]:
             with_interval(score, metric, signed=signed)
             for score, metric in zip(scores, metrics, strict=True)
         ]
-        return TableColumn(title, cells, score_data(scores, title.lower()))
+        return TableColumn(title, cells, score_data(scores, title.lower()), "stacked")
 
     columns = [
         name_column("Metric", names),
