@@ -58,6 +58,8 @@ def test_a_lucky_lead_does_not_win_but_a_real_one_does(data):
 
     logits["net", "boosting"] = wrong_on(middle[-8:])
     assert rank_candidates(as_runs(data, logits), data, partition)[0].method.name == "boosting"
+    logits["net", "blend"] = wrong_on(middle[20:29])
+    assert rank_candidates(as_runs(data, logits), data, partition)[0].method.name == "blend"
 
 
 def test_the_standard_error_is_that_of_the_paired_difference():

@@ -161,7 +161,7 @@ def _statistics(findings: Findings) -> Iterator[str]:
     mean = ", averaged over the targets" if findings.several_targets else ""
     yield f"The backbone, method and decoder were chosen on the validation rows, by {metric}{mean}."
     if findings.summary.prefers_simpler:
-        yield "Within one paired standard error of the best, a fixed order preferred the simpler."
+        yield "Within one paired standard error of the best, a fixed order of preference decided."
     if findings.nested:
         yield (
             "All of this was settled inside each outer fold, and metrics use the pooled outer "

@@ -14,9 +14,10 @@ from stairwise._ordinal.metrics.weights import quotient
 
 # Enough for a standard error, which needs fewer resamples than an interval does.
 RESAMPLES = 400
-# The other networks come between these two lists, in the order in which they are registered.
-SIMPLEST_METHODS = ("proportional-odds", "condor", "coral", "softmax")
-LAST_METHODS = ("boosting", "blend")
+# A blend is the steadiest choice, as it averages the models that validation cannot tell apart. The
+# others go from simple to flexible, with the remaining networks between these two lists.
+FIRST_METHODS = ("blend", "proportional-odds", "condor", "coral", "softmax")
+LAST_METHODS = ("boosting",)
 # The decoder that is best for each metric if the probabilities are right.
 MATCHING_DECODER: dict[str | None, str] = {
     "accuracy": "mode",
@@ -28,8 +29,8 @@ MATCHING_DECODER: dict[str | None, str] = {
 
 def method_order(method: Method) -> int:
     """Return a method's place in the order of preference."""
-    others = [name for name in method_names() if name not in SIMPLEST_METHODS]
-    order = [*SIMPLEST_METHODS, *others, None, *LAST_METHODS]
+    others = [name for name in method_names() if name not in FIRST_METHODS]
+    order = [*FIRST_METHODS, *others, None, *LAST_METHODS]
     return order.index(method.name if method.name in order else None)
 
 

@@ -86,6 +86,8 @@ class ImageExplainer(Explainer):
             scorer.traced_ranks(blurred)
         with torch.enable_grad(), recording(network) as passes:
             ranks = scorer.traced_ranks(image)[0].unbind()
+        if not ranks[0].requires_grad:
+            return None  # Trees have no gradient.
         sharp, soft = (self._grey(each) for each in (image, blurred))
         maps = []
         for own, reference in zip(passes, references, strict=True):
