@@ -49,7 +49,8 @@ def write_explanations(grader: Grader, graded: GradedCases, out: Path, device: s
 
 def _draw_case(grader: Grader, line: int, cells: pd.Series, explanation: Explanation) -> Case:
     names = [f"Row {line}"]
-    if (group := grader.input.group_column) in cells.index:
+    group = grader.input.group_column
+    if group and group in cells.index:
         names.append(f"{group} {cells[group]}")
     names += [each.name for each in explanation.evidence if isinstance(each, HeatMap)]
     grades = [

@@ -48,8 +48,8 @@ class TableExplainer(Explainer):
             if name in medians:
                 columns[name] = Feature.of_numbers(np.where(keep, column.numbers, medians[name]))
             else:
-                names = pd.Categorical(np.where(keep, np.asarray(column.names, dtype=object), ""))
-                columns[name] = replace(column, names=names)
+                cells = np.where(keep, np.asarray(column.names, dtype=object), "")
+                columns[name] = replace(column, names=pd.Categorical(cells.astype(object)))
         return replace(repeated, columns=columns)
 
     def cells(self, table: TableValues, row: int) -> list[Cell]:
