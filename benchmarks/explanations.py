@@ -14,6 +14,7 @@ from sklearn.metrics import roc_auc_score
 
 import stairwise
 from stairwise._demo.phantoms import draw_phantoms
+from stairwise._explain.overlay import overlay
 
 SIDE = 128
 HALF_WIDTHS = (0, 7, 12)  # Of the marker, by level. Level 0 has none.
@@ -127,6 +128,17 @@ def measure_lesions(folder, out):
         )
     wins = np.count_nonzero(areas["heat map"] > areas["centred blob"])
     print(f"The map has the higher AUROC in {wins} images; {seconds:.2f} s an image")
+    draw_first_maps(cases["image"], maps, masks).save(out / "heat-maps.jpg", quality=82)
+
+
+def draw_first_maps(paths, maps, masks, count=4):
+    """Draw the manual's figure: photographs, below them their maps, and then their lesions."""
+    columns = []
+    for path, heat, mask in zip(paths[:count], maps[:count], masks[:count], strict=True):
+        photograph = Image.open(path).convert("RGB")
+        lesions = np.where(mask[..., None], 255, 0.6 * np.asarray(photograph))
+        columns.append(np.vstack([photograph, overlay(photograph, heat), lesions]))
+    return Image.fromarray(np.hstack(columns).astype(np.uint8))
 
 
 def main():

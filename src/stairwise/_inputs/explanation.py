@@ -34,7 +34,7 @@ class Scorer:
 
     Attributes:
         ranks: Turns values into expected ranks, shaped (cases, targets).
-        network: The predictor's module, or None if it has no gradients.
+        network: The predictor's module, or None if it is not one module.
         traced_ranks: As `ranks`, but as one pass through `network` that records gradients.
     """
 

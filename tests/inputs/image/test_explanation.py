@@ -81,6 +81,17 @@ def test_a_predictor_without_gradients_finds_the_marker(model, marked):
     assert on_marker(maps[:, 0], marked[:5], "left") >= 0.8
 
 
+@pytest.mark.parametrize(
+    ("method", "algorithm"), [("boosting", "is blurred"), ("proportional-odds", "Grad-CAM")]
+)
+def test_learners_that_are_no_networks_get_maps(marked, tiny_backbone, tmp_path, method, algorithm):
+    options = {"target": "left", "backbone": tiny_backbone, "size": 32, "folds": 2}
+    model = stairwise.fit(marked[TESTED:100], method=method, image="image", out=tmp_path, **options)
+    stairwise.explain(model, marked[:1], out=tmp_path / "maps")
+    assert np.ptp(np.load(tmp_path / "maps/maps.npz")["left"]) > 0
+    assert algorithm in (tmp_path / "maps/explanations.html").read_text("utf-8")
+
+
 def test_a_model_that_looks_in_a_mirror_marks_the_image_itself(model, marked):
     mirroring = copy.deepcopy(model)
     encoder = mirroring._grader.predictor.encoder

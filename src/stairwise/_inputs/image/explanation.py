@@ -80,14 +80,14 @@ class ImageExplainer(Explainer):
     def _grad_cam(
         self, image: ImageValues, scorer: Scorer, network: nn.Module, side: int
     ) -> Tensor | None:
-        """Return maps (targets, side, side), or None if no layer keeps the image's layout."""
+        """Return maps (targets, side, side), or None if no gradient reaches a feature map."""
         blurred = BlurredCopies.of(image, np.ones((1, 1, 1), bool))
         with torch.no_grad(), recording(network) as references:
             scorer.traced_ranks(blurred)
         with torch.enable_grad(), recording(network) as passes:
             ranks = scorer.traced_ranks(image)[0].unbind()
         if not ranks[0].requires_grad:
-            return None  # Trees have no gradient.
+            return None
         sharp, soft = (self._grey(each) for each in (image, blurred))
         maps = []
         for own, reference in zip(passes, references, strict=True):
@@ -96,7 +96,8 @@ class ImageExplainer(Explainer):
                 cams = _weigh_change(own, reference, layer, ranks)
                 cams = _spread(cams, own, side)
                 maps.append(torch.where(mirrored[:, None, None], cams.flip(-1), cams).sum(dim=1))
-        return torch.stack(maps).sum(dim=0) if maps else None
+        # Boosted trees are a module too, but have no gradient.
+        return torch.stack(maps).sum(dim=0) if any(each.any() for each in maps) else None
 
     def _grey(self, image: ImageValues) -> Tensor:
         pixels = image.pixels(self.config["side"], None).take(np.array([0]), channels=1)
