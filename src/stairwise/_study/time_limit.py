@@ -31,6 +31,8 @@ log = logging.getLogger("stairwise")
 SIZED_OPTIONS = ("backbone", "size", "folds", "epochs")
 # The rest of the time is kept for augmentation, the optimiser, checkpoints, scoring and the report.
 SHARE_FOR_PASSES = 0.75
+# A suggested limit should suffice even if the next trial is slower by this factor.
+TRIAL_NOISE = 1.25
 # A case that needs no backward pass costs about this share of one that does.
 FORWARD_ONLY = 1 / 3
 
@@ -92,8 +94,15 @@ def _measured_plan(request: Request, workspace: Workspace) -> dict[str, Any]:
         least = cost.wanted_epochs if "epochs" in fixed else least
         if epochs >= least:
             chosen = plan | {"epochs": epochs}
+            if 2 * epochs < cost.wanted_epochs:
+                log.warning(
+                    "Only %d of %d epochs fit in %s, so --mode frozen may well grade better.",
+                    epochs,
+                    cost.wanted_epochs,
+                    limit,
+                )
         elif not chosen:
-            needed = (cost.once + least * cost.per_epoch) / SHARE_FOR_PASSES
+            needed = TRIAL_NOISE * (cost.once + least * cost.per_epoch) / SHARE_FOR_PASSES
             minutes = math.ceil((needed + 2 * (time.monotonic() - began)) / 60)
             raise StairwiseError(
                 f"--time-limit {limit} is too short: the smallest plan needs about {minutes}m on "
