@@ -13,13 +13,13 @@ from stairwise._keywords import PredictKeywords
 from stairwise._options.base import PathLike
 from stairwise._options.help import documents
 from stairwise._sheets.writing import check_destination, write_output
-from stairwise._study.request import SheetLike
 from stairwise._threads import load_torch
 
 if TYPE_CHECKING:
     from torch import nn
 
     from stairwise._model.model import Model
+    from stairwise._model.new_cases import Cases
 
 
 def load(folder: PathLike, *, backbone: nn.Module | None = None) -> Model:
@@ -47,7 +47,7 @@ def load(folder: PathLike, *, backbone: nn.Module | None = None) -> Model:
 @documents(prediction_options())
 def predict(
     model: PathLike | Model,
-    source: SheetLike,
+    source: Cases,
     *,
     out: PathLike | None = None,
     decoder: str | None = None,
@@ -58,7 +58,7 @@ def predict(
 
     Args:
         model: A model, or its folder.
-        source: A sheet, a DataFrame, an image or a folder of images.
+        source: A sheet, a DataFrame, images or a list of texts, as for `Model.predict`.
         out: A file to write the result to: .csv, .tsv, .xlsx or .parquet.
         decoder: Another of the model's fitted decoders.
         device: "cpu", "cuda", "cuda:1" or "mps". "auto" takes the best one present.
@@ -74,7 +74,8 @@ def predict(
     """
     if out is not None:
         out = Path(out).expanduser()
-        check_destination(out, inputs=[source, options.get("events")])
+        sources = source if isinstance(source, list | tuple) else [source]
+        check_destination(out, inputs=[*sources, options.get("events")])
     graded = opened(model).predict(source, decoder=decoder, device=device, **options)
     if out is not None:
         write_output(graded, out)

@@ -13,6 +13,7 @@ from stairwise._cache import cache_root, cache_size, clear_cache
 from stairwise._cli import printing
 from stairwise._cli.exits import PARTLY_FAILED, exiting_on_errors
 from stairwise._cli.flags import flags
+from stairwise._cli.grades import print_grades
 from stairwise._cli.scores import print_scores
 from stairwise._cli.terminal import say, watching, write_utf8
 from stairwise._errors import StairwiseError
@@ -85,15 +86,19 @@ def fit(out: str | None, **options: Any) -> None:
 @app.command()
 @model_folder
 @click.argument("source", metavar="INPUT", help="A sheet, an image or a folder of images.")
-@click.option("--out", required=True, help="The sheet to write: .csv, .tsv, .xlsx or .parquet.")
+@click.option("--out", help="The sheet to write: .csv, .tsv, .xlsx or .parquet. Else it prints.")
 @other_decoder
 @click.option("--device", default="auto", help="cpu, cuda, cuda:1 or mps.")
 @flags(prediction_options())
-def predict(out: str, **options: Any) -> None:
+def predict(model: str, out: str | None, **options: Any) -> None:
     """Grade new cases with a saved model."""
-    graded = stairwise.predict(out=out, **options)
+    loaded = stairwise.load(model)
+    graded = stairwise.predict(loaded, out=out, **options)
     failed = int(graded[ERROR_COLUMN].notna().sum()) if ERROR_COLUMN in graded else 0
-    say(f"Graded {len(graded) - failed:,} of {len(graded):,} rows: {out}")
+    if out is None:
+        print_grades(graded, loaded.levels)
+    else:
+        say(f"Graded {len(graded) - failed:,} of {len(graded):,} rows: {out}")
     sys.exit(PARTLY_FAILED if failed else 0)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
@@ -82,12 +82,17 @@ NO_VALUES: Values = _NoValues()
 
 @dataclass(frozen=True)
 class Reading:
-    """A sheet that is being read. Readers note faulty rows in `problems`, and carry on."""
+    """A sheet that is being read. Readers note faulty rows in `problems`, and carry on.
+
+    `in_memory` holds, by row, the objects that stand in for files. Such a row's cell is only a
+    name, and is never looked up as a path.
+    """
 
     sheet: Sheet
     options: SheetOptions = field(default_factory=SheetOptions)
     problems: Problems = field(default_factory=Problems)
     cache: Path | None = None
+    in_memory: Mapping[int, object] = field(default_factory=dict)
 
 
 class Head(NamedTuple):
@@ -185,6 +190,12 @@ class Input(Options, ABC):
     def read_new(self, reading: Reading, encoder: Encoder) -> Values:
         """Read one value per row of the sheet, in the form that a trained encoder expects."""
         return self.read(reading, np.arange(len(reading.sheet)), self.modes[0])
+
+    def open_list(self, cases: Sequence[object]) -> tuple[Self, Reading]:
+        """Make a sheet of cases that were given one by one, and return the input that reads it."""
+        raise StairwiseError(
+            f"This model grades {self.source}. Give it a DataFrame, or the path of a sheet."
+        )
 
     def fitted_to(self, training: Values) -> Self:
         """Return a copy with the options filled in whose defaults depend on the training rows."""

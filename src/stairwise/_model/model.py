@@ -1,4 +1,4 @@
-"""A trained grader, and prediction from a sheet, an image or a folder."""
+"""A trained grader: its grades, its features and its networks."""
 
 from __future__ import annotations
 
@@ -18,11 +18,14 @@ from stairwise._inputs.registry import prediction_options
 from stairwise._keywords import PredictKeywords
 from stairwise._model.grader import Grader
 from stairwise._model.grades import ERROR_COLUMN, grade_columns, join_grades
-from stairwise._model.new_cases import open_new_cases, own_group_column
+from stairwise._model.module import ModelModule
+from stairwise._model.new_cases import Cases, open_new_cases, own_group_column, read_every_case
 from stairwise._model.overlap import HELD_OUT, find_overlap
-from stairwise._options.base import PathLike, without_none
+from stairwise._networks.passes import apply, choose_device
+from stairwise._options.base import without_none
 from stairwise._options.help import documents
 from stairwise._sheets.sheet import Sheet
+from stairwise._threads import within_quota
 
 log = logging.getLogger("stairwise")
 
@@ -74,7 +77,7 @@ class Model:
     @documents(prediction_options())
     def predict(
         self,
-        source: PathLike | pd.DataFrame,
+        source: Cases,
         *,
         decoder: str | None = None,
         device: str = "auto",
@@ -83,7 +86,9 @@ class Model:
         """Grade new cases.
 
         Args:
-            source: A sheet, a DataFrame, an image or a folder of images.
+            source: A sheet or a DataFrame. An image model also takes a folder, or one image or a
+                list of them, each a path, a PIL image, an array, a file's bytes or an open file.
+                A text model also takes a list of texts.
             decoder: One of `decoders`, in place of the model's default.
             device: "cpu", "cuda", "cuda:1" or "mps". "auto" takes the best one present.
             **options: Where the inputs are and how to read them, if not as in training.
@@ -91,9 +96,8 @@ class Model:
         Returns:
             The input's columns and, for each target T, `T_predicted`, `T_p_<level>`, `T_low`,
             `T_high`, the mean rank `T_expected` and, with an operating point, `T_flag`. Levels are
-            given by name, as text.
-            If some rows cannot be read, the others
-            are still graded, and a column `stairwise_error` gives the reasons.
+            given by name, as text. If some rows cannot be read, the others are still graded, and a
+            column `stairwise_error` gives the reasons.
 
         Example:
             >>> model = stairwise.fit(sheet, features="dose", target="grade", out="model")
@@ -102,9 +106,52 @@ class Model:
         """
         return self._grade_cases(source, decoder, device, options).frame
 
+    @documents(prediction_options())
+    def embed(
+        self, source: Cases, *, device: str = "auto", **options: Unpack[PredictKeywords]
+    ) -> np.ndarray:
+        """Compute the features that the model's head reads.
+
+        A model with a network for each fold gives the features of the first.
+
+        Args:
+            source: The cases, as for `predict`. One that cannot be read is an error.
+            device: "cpu", "cuda", "cuda:1" or "mps". "auto" takes the best one present.
+            **options: Where the inputs are and how to read them, if not as in training.
+
+        Returns:
+            A float32 array shaped (cases, features).
+
+        Example:
+            >>> model = stairwise.load(study_folder / "model")
+            >>> len(model.embed(pd.DataFrame({"dose": [0.2, 2.8]})))
+            2
+        """
+        encoder, chosen = self._grader.predictor.encoder, choose_device(device)
+        prepared = encoder.prepare(read_every_case(self._grader, source, options), None)
+        for note in prepared.notes:
+            log.warning("%s", note)
+        with within_quota():
+            return apply(encoder.to(chosen), prepared, np.arange(prepared.rows), chosen).numpy()
+
+    def module(self) -> ModelModule:
+        """Copy the model as a PyTorch module, which can be trained or hooked without changing it.
+
+        Returns:
+            A module in evaluation mode. Its `prepare(source)` reads cases as `predict` does, and
+            gives a tuple of tensors. Called on those, it gives each target's probabilities.
+
+        Example:
+            >>> module = stairwise.load(study_folder / "model").module()
+            >>> batch = module.prepare(pd.DataFrame({"dose": [0.2, 2.8]}))
+            >>> module(*batch)["grade"].argmax(dim=1).tolist()
+            [0, 2]
+        """
+        return ModelModule(self._grader)
+
     def _grade_cases(
         self,
-        source: PathLike | pd.DataFrame,
+        source: Cases,
         decoder: str | None,
         device: str,
         options: PredictKeywords,

@@ -1,26 +1,32 @@
-"""Open a sheet of new cases in the way that a trained model needs."""
+"""Open new cases, in a sheet or in memory, in the way that a trained model needs."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, cast
 
+import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
+from PIL import Image
 
 from stairwise._errors import StairwiseError
-from stairwise._inputs.base import Input, Reading
+from stairwise._inputs.base import Input, Reading, Values
 from stairwise._inputs.registry import INPUTS, prediction_options
 from stairwise._model.grader import Grader
 from stairwise._options import SheetOptions
-from stairwise._options.base import PathLike, refuse_unknown, warn_unused
+from stairwise._options.base import PathLike, refuse_unknown, warn_unused, without_none
 from stairwise._sheets.sheet import Sheet, column_key, read_sheet
+
+Case = PathLike | Image.Image | ArrayLike | bytes | IO[bytes]
+Cases = pd.DataFrame | Case | Sequence[Case]
 
 
 def open_new_cases(
     grader: Grader,
-    source: PathLike | pd.DataFrame,
+    source: Cases,
     options: Mapping[str, Any],
     other_columns: Sequence[str] = (),
     patient_pattern: str | None = None,
@@ -30,6 +36,8 @@ def open_new_cases(
     The reading has no cache, so that grading leaves no patient's pixels behind.
     """
     input, sheet_options = _new_input(grader.input, source, options), SheetOptions.pick(options)
+    if not isinstance(source, str | os.PathLike | pd.DataFrame):
+        return input.open_list(_as_list(source))
     columns = [*input.columns(), *other_columns]
     sheet = read_sheet(
         source,
@@ -39,6 +47,14 @@ def open_new_cases(
         patient_pattern=patient_pattern,
     )
     return input, Reading(sheet, sheet_options)
+
+
+def read_every_case(grader: Grader, source: Cases, options: Mapping[str, Any]) -> Values:
+    """Read new cases for a result that has no place for a faulty row's reason."""
+    input, reading = open_new_cases(grader, source, without_none(options))
+    values = input.read_new(reading, grader.predictor.encoder)
+    reading.problems.raise_any()
+    return values
 
 
 def own_group_column(grader: Grader, sheet: Sheet) -> str | None:
@@ -51,7 +67,16 @@ def has_column(sheet: Sheet, name: str) -> bool:
     return list(map(column_key, sheet.frame.columns)).count(column_key(name)) == 1
 
 
-def _new_input(trained: Input, source: PathLike | pd.DataFrame, given: Mapping[str, Any]) -> Input:
+def _as_list(source: object) -> list[object]:
+    is_column = isinstance(source, np.ndarray) and source.ndim == 1 and source.dtype.kind in "OU"
+    if not (is_column or isinstance(source, list | tuple | pd.Series)):
+        return [source]
+    if cases := list(cast(Sequence[object], source)):
+        return cases
+    raise StairwiseError("The list is empty, so there is nothing to grade.")
+
+
+def _new_input(trained: Input, source: Cases, given: Mapping[str, Any]) -> Input:
     for cls in INPUTS.values():
         for name in given.keys() & cls.fixed_options:
             raise StairwiseError(f"The option {name!r} is fixed when a model is trained.")

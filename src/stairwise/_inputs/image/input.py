@@ -4,21 +4,26 @@ from __future__ import annotations
 
 import logging
 import math
+import os
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
+import pandas as pd
 from pydantic import model_validator
 
 from stairwise._errors import StairwiseError
 from stairwise._inputs.base import Backbone, Input, Reading, Values
+from stairwise._inputs.image.in_memory import name_of
 from stairwise._inputs.image.pictures import WHITE
 from stairwise._inputs.image.values import ImageValues, read_images
-from stairwise._options import Mode
+from stairwise._options import Mode, SheetOptions
 from stairwise._options.base import Location, option
 from stairwise._options.recipe import EMBEDDING_NECK, Recipe
 from stairwise._sheets.folders import is_image_name
+from stairwise._sheets.sheet import read_sheet
 
 if TYPE_CHECKING:
     from torch import nn
@@ -90,6 +95,18 @@ class ImageInput(Input):
         for warning in values.blank_warnings():
             log.warning("%s", warning)
         return values
+
+    def open_list(self, cases: Sequence[object]) -> tuple[Self, Reading]:
+        names, in_memory = [], {}
+        for row, case in enumerate(cases):
+            if isinstance(case, str | os.PathLike):
+                names.append(str(Path(case).expanduser()))
+            else:
+                names.append(name_of(case, row))
+                in_memory[row] = case
+        sheet = read_sheet(pd.DataFrame({"image": names}), (), SheetOptions())
+        listing = replace(sheet, name="", folder=self.root or sheet.folder, is_listing=True)
+        return self.replace(image="image"), Reading(listing, in_memory=in_memory)
 
     def fitted_to(self, training: Values) -> Self:
         has_colour = cast(ImageValues, training).colour.any()

@@ -20,6 +20,7 @@ from stairwise._cache import Rows
 from stairwise._errors import SHOWN_OF_EACH_KIND, StairwiseError
 from stairwise._inputs.base import Preview, Reading, Values
 from stairwise._inputs.image.decoding import decode, read_file
+from stairwise._inputs.image.in_memory import file_content
 from stairwise._inputs.image.paths import locate_images
 from stairwise._inputs.image.pictures import WHITE, ImageError
 from stairwise._inputs.image.store import FACTS, ImageStore
@@ -161,9 +162,10 @@ def read_images(reading: Reading, column: str, root: Path | None, side: int) -> 
     if not Path(folder).is_dir():
         raise StairwiseError(f"--root {root} is not a folder.")
     cells = (sheet.frame[column] if sheet.is_listing else sheet.cells(column)).tolist()
-    paths = locate_images(folder, cells)
+    on_disk = ["" if row in reading.in_memory else cell for row, cell in enumerate(cells)]
+    paths = locate_images(folder, on_disk)
     for row, (cell, path) in enumerate(zip(cells, paths, strict=True)):
-        if not path:
+        if not path and row not in reading.in_memory:
             problems.add(
                 f"Images are missing, or their names fit several files. Paths count from {folder}; "
                 "correct them, or give --root:",
@@ -176,9 +178,18 @@ def read_images(reading: Reading, column: str, root: Path | None, side: int) -> 
         scratch = _Scratch()
         cache = scratch.path
     store = ImageStore(cache, side)
+    outcomes: dict[int, str | ImageError] = {}
+    for row, image in reading.in_memory.items():
+        file = cache / f"image {row + 1}"
+        try:
+            file.write_bytes(file_content(image))
+            paths[row] = str(file)
+        except ImageError as error:
+            outcomes[row] = ImageError(str(error))  # A traceback would keep the folder alive.
     present = [row for row, path in enumerate(paths) if path]
+    outcomes |= zip(present, store.admit([paths[row] for row in present]), strict=True)
     keys = [""] * len(paths)
-    for row, outcome in zip(present, store.admit([paths[row] for row in present]), strict=True):
+    for row, outcome in sorted(outcomes.items()):
         if isinstance(outcome, str):
             keys[row] = outcome
             continue

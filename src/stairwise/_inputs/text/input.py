@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
+import pandas as pd
 
+from stairwise._errors import StairwiseError
 from stairwise._inputs.backbone_names import public_name
 from stairwise._inputs.base import Backbone, Input, Reading, Values
 from stairwise._inputs.text.values import TextValues, read_texts
-from stairwise._options import Mode
+from stairwise._options import Mode, SheetOptions
 from stairwise._options.base import option
 from stairwise._options.recipe import EMBEDDING_NECK, Recipe
+from stairwise._sheets.sheet import read_sheet
 
 if TYPE_CHECKING:
     from torch import nn
@@ -48,6 +53,16 @@ class TextInput(Input):
         for warning in values.empty_warnings():
             log.warning("%s", warning)
         return values
+
+    def open_list(self, cases: Sequence[object]) -> tuple[Self, Reading]:
+        for case in cases:
+            if not isinstance(case, str):
+                raise StairwiseError(
+                    "This model grades a list of texts, a DataFrame or the path of a sheet. "
+                    f"One case is of the type {type(case).__name__}."
+                )
+        sheet = read_sheet(pd.DataFrame({self.text: cases}), (), SheetOptions())
+        return self, Reading(replace(sheet, name="the list"))
 
     def backbone(self, name: str, training: Values, mode: Mode) -> Backbone:
         from stairwise._inputs.text.encoder import TextEncoder
