@@ -35,6 +35,7 @@ def test_the_navigation_lists_the_sections_in_order(report_of):
         "subgroups",
         "scores",
         "comparison",
+        "consistency",
         "training",
         "data",
         "methods",

@@ -32,4 +32,4 @@ def build(findings: Findings) -> Iterator[Block]:
     yield Table("uncalibrated", CAPTION, columns)
 
 
-UNCALIBRATED = Section("consistency", "Rank consistency", "", ("uncalibrated",), build)
+UNCALIBRATED = Section("consistency", "Rank consistency", "Consistency", ("uncalibrated",), build)
