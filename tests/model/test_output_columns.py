@@ -61,7 +61,8 @@ def test_the_command_names_a_clash_and_writes_nothing(cases, suffix, tmp_path, c
 def test_a_column_that_only_resembles_a_new_one_is_kept(cases):
     cases = cases.assign(grade_p_value=0.05, grade_highest="++")
     graded = stairwise.predict(MODEL, cases)
-    assert list(graded.columns) == [*cases.columns, *NEW_COLUMNS, "grade_expected"]
+    added = [*NEW_COLUMNS, "grade_expected", "stairwise_unfamiliar"]
+    assert list(graded.columns) == [*cases.columns, *added]
     pd.testing.assert_frame_equal(graded[cases.columns], cases)
 
 

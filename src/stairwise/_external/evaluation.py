@@ -18,13 +18,15 @@ from stairwise._evaluation.cautions import cautions
 from stairwise._evaluation.details import detail_tables
 from stairwise._evaluation.subgroups import subgroup_cautions
 from stairwise._external.options import SiteOptions
-from stairwise._external.shift import full_history, shift_tables
+from stairwise._external.shift import full_history, shift_tables, unfamiliar_tables
 from stairwise._external.site import Site
+from stairwise._model.familiarity import unfamiliar_column, warn_of_unfamiliar
 from stairwise._model.grader import Grader
 from stairwise._model.grades import (
     GRADES,
     ROW_COLUMN,
     SPLIT_COLUMN,
+    UNFAMILIAR_COLUMN,
     grade_columns,
     join_grades,
 )
@@ -54,7 +56,8 @@ def write_evaluation(
     options, history, cohort = SiteOptions.pick(given), full_history(grader, folder), site.cohort
     decoder, method = grader.choose_decoder(options.decoder), grader.predictor.layout.method.spec
     decoders = list(dict.fromkeys([decoder, *grader.decoders]))
-    outputs = grader.outputs(cohort.values, options.device)
+    outputs, reasons = grader.judged_outputs(cohort.values, options.device)
+    warn_of_unfamiliar(reasons, site.input.noun)
     outputs = {target: outputs[target] for target in cohort.scales}
     predictions = grader.decode(outputs, decoders, members=True)
 
@@ -78,12 +81,14 @@ def write_evaluation(
             operating_points=grader.operating_points,
         ),
         **shift_tables(grader, history, site, predictions, results),
+        **unfamiliar_tables(grader, reasons),
     }
 
     write_settings(out / EVALUATION, _settings(grader, site, given))
     write_tables(out, tables, site.sheet)
     write_skipped(out, site.skipped, site.sheet)
     grades = grade_columns(predictions, cohort.scales)
+    grades[UNFAMILIAR_COLUMN] = unfamiliar_column(reasons)
     grades[SPLIT_COLUMN], grades[ROW_COLUMN] = "test", site.sheet.lines[cohort.rows]
     write_output(join_grades(site.sheet.typed.iloc[cohort.rows], grades), out / GRADES)
     groups, members = len(np.unique(cohort.groups)), len(next(iter(outputs.values())))

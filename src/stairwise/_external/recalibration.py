@@ -7,18 +7,22 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
+import torch
+from torch import Tensor
 
 from stairwise._cohort.cohort import Cohort
-from stairwise._cohort.splits import make_folds
+from stairwise._cohort.splits import Fold, make_folds
 from stairwise._errors import StairwiseError
 from stairwise._evaluation.assessment import assess
 from stairwise._evaluation.operating_points import fit_operating_points
 from stairwise._evaluation.predictions import ModelPredictions
 from stairwise._external.options import SiteOptions
 from stairwise._external.site import Site
+from stairwise._model.familiarity import Familiarity, sample_of
 from stairwise._model.grader import Grader
 from stairwise._model.history import own_scores, summarise
 from stairwise._model.known_cases import KnownCases
+from stairwise._networks.watching import watching
 from stairwise._options import OperatingPointOptions
 from stairwise._ordinal.decoders.registry import PAPER_DECODERS
 from stairwise._ordinal.metrics import KAPPAS
@@ -55,14 +59,15 @@ def recalibrate_to_site(
     if decoder in PAPER_DECODERS and options.decoder is None:
         # Such a decoder reads raw outputs, so recalibration would leave its grades as they are.
         decoder = DECODER_FOR.get(grader.history.metric, "median")
-    all_outputs = grader.outputs(cohort.values, options.device)
+    folds = make_folds(cohort.ranks, cohort.groups, FOLDS, options.seed)
+    all_outputs, familiarity = _grade_and_summarise(grader, site, folds[0], options.device)
+    grader = replace(grader, familiarity=familiarity)
     outputs = {target: all_outputs[target] for target in cohort.scales}
 
     def refit(positions: np.ndarray) -> Grader:
         own = _select(outputs, positions)
         return _refit(replace(grader, decoder=decoder), own, cohort.select(positions), flagging)
 
-    folds = make_folds(cohort.ranks, cohort.groups, FOLDS, options.seed)
     held_out = [refit(fold.train).decode(_select(outputs, fold.val), [decoder]) for fold in folds]
     order = np.argsort(np.concatenate([fold.val for fold in folds]))
     after = {
@@ -71,6 +76,25 @@ def recalibrate_to_site(
     }
     scores = _before_and_after(grader.decode(outputs, [grader.decoder]), after, cohort, options)
     return Recalibration(_with_history(refit(np.arange(len(cohort))), site, scores), scores)
+
+
+def _grade_and_summarise(
+    grader: Grader, site: Site, fold: Fold, device: str
+) -> tuple[Outputs, Familiarity]:
+    """Compute the raw outputs and, from the same pass, what the site's cases look like."""
+    values, encoder, sample = site.cohort.values, grader.predictor.encoder, sample_of(fold)
+    wanted, embeddings = np.union1d(sample.train, sample.val), {}
+
+    def keep(positions: np.ndarray, batch: Tensor) -> None:
+        is_wanted = np.isin(positions, wanted)
+        embeddings.update(zip(positions[is_wanted].tolist(), batch[is_wanted], strict=True))
+
+    def embed(positions: np.ndarray) -> Tensor:
+        return torch.stack([embeddings[position] for position in positions.tolist()])
+
+    with watching(encoder, keep):
+        outputs = grader.outputs(values, device)
+    return outputs, Familiarity.learn(site.input, values, encoder, fold, embed)
 
 
 def _require_enough_labels(cohort: Cohort) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -51,6 +51,14 @@ def shift_tables(
         "shift_levels": _levels(grader, history, site, predictions),
         "shift_inputs": _inputs(grader, site),
     }
+
+
+def unfamiliar_tables(grader: Grader, reasons: Sequence[str]) -> dict[str, pd.DataFrame]:
+    """Count the unfamiliar cases. A model with no summaries gets no table in place of a zero."""
+    count, familiarity = sum(map(bool, reasons)), grader.familiarity
+    if not (count or familiarity.ranges or familiarity.embeddings):
+        return {}
+    return {"shift_unfamiliar": pd.DataFrame({"cases": [len(reasons)], "unfamiliar": [count]})}
 
 
 def _scores(history: History, results: pd.DataFrame) -> pd.DataFrame:

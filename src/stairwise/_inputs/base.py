@@ -238,6 +238,21 @@ class Input(Options, ABC):
         """Return a few named numbers per case, by which the inputs of two sites can be compared."""
         return {}
 
+    def learn_ranges(
+        self, training: Values, validation: Values, encoder: Encoder
+    ) -> dict[str, Any] | None:
+        """Summarise the usual values as JSON that holds no patient's data.
+
+        The default is None, and a model then tells unfamiliar cases by their embeddings.
+        """
+        return None
+
+    def outside_ranges(
+        self, values: Values, encoder: Encoder, ranges: dict[str, Any] | None
+    ) -> list[str]:
+        """Say why each case is unfamiliar, or give "". A model of format 1 has no `ranges`."""
+        return [""] * len(values)
+
     def describe(self, mode: Mode) -> str:
         """Say how the inputs were used, for the methods section of a paper."""
         return ""

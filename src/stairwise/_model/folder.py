@@ -16,6 +16,7 @@ from stairwise._errors import StairwiseError
 from stairwise._files import atomic, write_text
 from stairwise._inputs.registry import input_class
 from stairwise._learners.registry import learner_class
+from stairwise._model.familiarity import Familiarity
 from stairwise._model.format1 import migrate_manifest
 from stairwise._model.grader import Grader
 from stairwise._model.history import History
@@ -61,13 +62,14 @@ class _Manifest(BaseModel):
     weights_sha256: str
     trained_with: dict[str, Any]
     history: History
+    ranges: dict[str, Any] | None = None
     encoder: dict[str, Any]
 
 
 def save_model(grader: Grader, folder: Path, *, trained_with: dict[str, Any]) -> None:
     """Write the manifest last, so that a folder which has one is complete."""
     input, predictor, layout = grader.input, grader.predictor, grader.predictor.layout
-    weights = serialise(predictor.tensors())
+    weights = serialise(predictor.tensors() | grader.familiarity.tensors())
     not_stored = {*input.path_options, *input.encoder_options}
     manifest = _Manifest(
         format=FORMAT,
@@ -90,6 +92,7 @@ def save_model(grader: Grader, folder: Path, *, trained_with: dict[str, Any]) ->
         weights_sha256=hashlib.sha256(weights).hexdigest(),
         trained_with=trained_with,
         history=grader.history,
+        ranges=grader.familiarity.ranges,
         encoder=predictor.encoder.config,
     )
     with atomic(folder / WEIGHTS) as scratch:
@@ -119,6 +122,7 @@ def load_model(folder: Path, module: nn.Module | None = None) -> Grader:
 def _build(manifest: _Manifest, tensors: dict[str, Tensor], module: nn.Module | None) -> Grader:
     input = input_class(manifest.input.kind).of(**manifest.input.options)
     method = method_from_json(manifest.method)
+    familiarity = Familiarity.restore(manifest.ranges, tensors)
     predictor = learner_class(manifest.learner).restore(
         Layout(method, tuple(len(target.levels) for target in manifest.targets)),
         lambda config=manifest.encoder: input.restore(config, module),
@@ -142,6 +146,7 @@ def _build(manifest: _Manifest, tensors: dict[str, Tensor], module: nn.Module | 
             target.name: point for target in manifest.targets if (point := target.operating_point)
         },
         history=manifest.history,
+        familiarity=familiarity,
     )
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from stairwise._errors import unknown
 from stairwise._evaluation.predictions import ModelPredictions
 from stairwise._inputs.base import Input, Values
 from stairwise._learners.base import Predictor
+from stairwise._model.familiarity import Familiarity
 from stairwise._model.history import History
 from stairwise._networks.passes import choose_device
 from stairwise._options import SheetOptions
@@ -33,6 +34,7 @@ class Grader:
         decoder: The default decoder.
         operating_points: By target, the threshold of its flag, if it has one.
         history: What it was trained on, and how it did in its test.
+        familiarity: What its training cases looked like.
     """
 
     input: Input
@@ -44,6 +46,7 @@ class Grader:
     decoder: str
     operating_points: dict[str, OperatingPoint]
     history: History
+    familiarity: Familiarity = field(default_factory=Familiarity)
 
     @property
     def levels(self) -> dict[str, list[str]]:
@@ -66,6 +69,13 @@ class Grader:
         empty = np.zeros((1, 0, layout.width))
         outputs = self.predictor.outputs(values, chosen) if len(values) else empty
         return dict(zip(self.scales, layout.split(outputs), strict=True))
+
+    def judged_outputs(
+        self, values: Values, device: str
+    ) -> tuple[dict[str, np.ndarray], list[str]]:
+        """Compute `outputs` and, in the same pass, why each case is unfamiliar, or ""."""
+        with self.familiarity.judging(self.input, values, self.predictor.encoder) as reasons:
+            return self.outputs(values, device), reasons
 
     def decode(
         self, outputs: Mapping[str, np.ndarray], decoders: Sequence[str], *, members: bool = False

@@ -15,6 +15,7 @@ log = logging.getLogger("stairwise")
 
 GRADES = "grades.csv"
 ERROR_COLUMN, ROW_COLUMN, SPLIT_COLUMN = "stairwise_error", "stairwise_row", "stairwise_split"
+UNFAMILIAR_COLUMN = "stairwise_unfamiliar"
 
 
 def grade_columns(

@@ -16,8 +16,9 @@ from stairwise._evaluation.predictions import ModelPredictions
 from stairwise._inputs.base import Values
 from stairwise._inputs.registry import prediction_options
 from stairwise._keywords import PredictKeywords
+from stairwise._model.familiarity import unfamiliar_column, warn_of_unfamiliar
 from stairwise._model.grader import Grader
-from stairwise._model.grades import ERROR_COLUMN, grade_columns, join_grades
+from stairwise._model.grades import ERROR_COLUMN, UNFAMILIAR_COLUMN, grade_columns, join_grades
 from stairwise._model.module import ModelModule
 from stairwise._model.new_cases import Cases, open_new_cases, own_group_column, read_every_case
 from stairwise._model.overlap import HELD_OUT, find_overlap
@@ -96,8 +97,9 @@ class Model:
         Returns:
             The input's columns and, for each target T, `T_predicted`, `T_p_<level>`, `T_low`,
             `T_high`, the mean rank `T_expected` and, with an operating point, `T_flag`. Levels are
-            given by name, as text. If some rows cannot be read, the others are still graded, and a
-            column `stairwise_error` gives the reasons.
+            given by name, as text. `stairwise_unfamiliar` is missing, or says why the case is
+            unlike the training cases. If some rows cannot be read, the others
+            are still graded, and a column `stairwise_error` gives the reasons.
 
         Example:
             >>> model = stairwise.fit(sheet, features="dose", target="grade", out="model")
@@ -174,9 +176,12 @@ class Model:
         good = np.setdiff1d(np.arange(len(frame)), list(errors))
         values = values.select(good)
         self._warn_of_training_cases(sheet, values, good)
-        predictions = grader.decode(grader.outputs(values, device), [decoder])
+        outputs, reasons = grader.judged_outputs(values, device)
+        warn_of_unfamiliar(reasons, grader.input.noun)
+        predictions = grader.decode(outputs, [decoder])
         _note_unlikely_grades(predictions, decoder)
         graded = grade_columns(predictions, grader.scales).set_axis(good).reindex(range(len(frame)))
+        graded[UNFAMILIAR_COLUMN] = unfamiliar_column(reasons).set_axis(good)
         if errors:
             graded[ERROR_COLUMN] = pd.Series(errors)
             log.warning(

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from stairwise import _progress
 from stairwise._errors import StairwiseError
 from stairwise._inputs.encoder import Batch, Source
+from stairwise._networks.watching import announce_batch
 
 log = logging.getLogger("stairwise")
 
@@ -99,7 +100,8 @@ def apply(
         order = np.argsort(np.argsort(source.order)[rows], kind="stable")
     parts = [rows[order[start : start + size]] for start in range(0, len(rows), size)]
     results = []
-    for batch in batches(source, parts, device):
+    for part, batch in zip(parts, batches(source, parts, device), strict=True):
+        announce_batch(part)
         results.append(module(*batch).float())
         advance(len(batch[0]))
     return torch.cat(results, dim=-2).cpu()[..., np.argsort(order), :]

@@ -75,7 +75,9 @@ def _card(
         f"Intervals of levels aim at {percent(options.selection.coverage)} coverage, "
         "approximately, and over all levels together: a rare level may be covered less "
         "often.",
-        f"It gives a level to any {noun}, even one unlike all that it was trained on.",
+        f"It gives a level to any {noun}. One that is unlike those it was trained on is flagged as "
+        "unfamiliar, unless the model is of format 1. The lack of a flag does not show that a "
+        "grade is right.",
     ]
     if summary.decoder.startswith("max-kappa") or summary.decoder == "cut-points":
         limits.append("Its decoder was fitted to how common each level was in these data.")

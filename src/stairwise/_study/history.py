@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
+from stairwise._model.familiarity import Familiarity
+from stairwise._model.grader import Grader
 from stairwise._model.history import History, own_scores, summarise
 from stairwise._model.known_cases import KnownCases
+from stairwise._study.features import embedder
 from stairwise._study.plan import Plan
 
 
@@ -29,6 +34,15 @@ def model_history(plan: Plan, backbone: str, results: pd.DataFrame | None) -> Hi
         ),
         scores=[] if results is None else own_scores(results),
         known_cases=known,
+    )
+
+
+def with_familiarity(plan: Plan, grader: Grader) -> Grader:
+    """Summarise the first fold, since a fine-tuned model's encoder is that fold's."""
+    encoder, fold = grader.predictor.encoder, plan.data.partitions[-1].folds[0]
+    values, embed = plan.data.cohort.values, embedder(plan, encoder)
+    return replace(
+        grader, familiarity=Familiarity.learn(grader.input, values, encoder, fold, embed)
     )
 
 

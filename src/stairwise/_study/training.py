@@ -21,6 +21,7 @@ from stairwise._ordinal.operating_point import OperatingPoint
 from stairwise._study.blending import Mixture, Run, fit_mixture
 from stairwise._study.cluster import run_jobs
 from stairwise._study.estimate import describe_work
+from stairwise._study.history import with_familiarity
 from stairwise._study.odds_ratios import odds_ratio_table
 from stairwise._study.outputs import Outputs, Runs
 from stairwise._study.plan import Plan
@@ -98,7 +99,7 @@ def assemble(
         predictor = _blend_predictor(plan, mixture)
     else:
         predictor = _predictor(plan, chosen.backbone, chosen.method)
-    return Grader(
+    grader = Grader(
         input=plan.options.input,
         sheet_options=plan.options.sheet,
         learner=plan.learner(chosen.backbone, chosen.method).name,
@@ -109,6 +110,7 @@ def assemble(
         operating_points=points,
         history=history,
     )
+    return with_familiarity(plan, grader)
 
 
 def _trained_runs(plan: Plan) -> list[Run]:

@@ -143,5 +143,23 @@ class SeriesInput(InputWithFeatures):
         static = series.static.measure(encoder.config["static"])
         return {"Events per record": events.counts, **by_variable, **static}
 
+    def learn_ranges(
+        self, training: Values, validation: Values, encoder: Encoder
+    ) -> dict[str, Any]:
+        from stairwise._inputs.series.ranges import SeriesRanges
+
+        sides = cast(SeriesValues, training), cast(SeriesValues, validation)
+        return SeriesRanges.fit(*sides, encoder.config).model_dump()
+
+    def outside_ranges(
+        self, values: Values, encoder: Encoder, ranges: dict[str, Any] | None
+    ) -> list[str]:
+        from stairwise._inputs.series.ranges import SeriesRanges
+
+        if ranges is None:
+            return super().outside_ranges(values, encoder, ranges)
+        usual = SeriesRanges.model_validate(ranges)
+        return usual.reasons(cast(SeriesValues, values), encoder.config)
+
     def describe(self, mode: Mode) -> str:
         return f"Events after time {self.horizon:g} were left out." if self.horizon else ""

@@ -123,6 +123,21 @@ class TableInput(InputWithFeatures):
 
         return TableEncoder(config)
 
+    def learn_ranges(
+        self, training: Values, validation: Values, encoder: Encoder
+    ) -> dict[str, Any]:
+        from stairwise._inputs.table.ranges import Ranges
+
+        return Ranges.fit(cast(TableValues, training), cast(TableValues, validation)).model_dump()
+
+    def outside_ranges(
+        self, values: Values, encoder: Encoder, ranges: dict[str, Any] | None
+    ) -> list[str]:
+        from stairwise._inputs.table.ranges import Ranges
+
+        usual = Ranges.model_validate(ranges) if ranges else Ranges.of_description(encoder.config)
+        return usual.reasons(cast(TableValues, values))
+
     def describe(self, mode: Mode) -> str:
         return (
             "Numbers were centred on their median, divided by their winsorised SD, softly "

@@ -45,6 +45,8 @@ def build(findings: Findings) -> Iterator[Block]:
         )
         yield drawing.to_drawing(_share_bars(shares), f"shift-levels-{target}", caption)
     yield Heading("Inputs")
+    if findings.study.has("shift_unfamiliar"):
+        yield _unfamiliar(findings.study.table("shift_unfamiliar"))
     yield _inputs(findings.study.table("shift_inputs"))
 
 
@@ -102,6 +104,16 @@ def _share_bars(shares: pd.DataFrame) -> Figure:
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.legend(loc="upper left", bbox_to_anchor=(1.02, 1), frameon=False)
     return figure
+
+
+def _unfamiliar(table: pd.DataFrame) -> Paragraph:
+    cases, count = int(table["cases"].sum()), int(table["unfamiliar"].sum())
+    return Paragraph(
+        f"The model finds {count:,} of these {cases:,} cases unfamiliar ({count / cases:.1%}). "
+        "Among cases like its own, about 2% or fewer are expected. All are scored here, and ",
+        Span("grades.csv", "code"),
+        " gives each one's reason.",
+    )
 
 
 def _inputs(table: pd.DataFrame) -> Block:

@@ -1,0 +1,228 @@
+"""The usual values of each column in training, and the reasons why a row departs from them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from pydantic import BaseModel, Field
+
+from stairwise._inputs.table.encoder import MOST_CATEGORIES, match_names
+from stairwise._inputs.table.values import (
+    FEWEST_GROUPS,
+    LARGEST,
+    MOST_VALUES_OF_A_CATEGORY,
+    Feature,
+    TableValues,
+)
+from stairwise._spelling import quote
+
+# The share of familiar rows that may be flagged. Half of it goes to extreme numbers, a quarter
+# to rare gaps and categories, and a quarter to rows with many gaps.
+FALSE_ALARMS = 0.02
+TAIL_SHARE = 0.005
+LEAST_LIMIT = 0.5
+FEWEST_ROWS_OF_A_SHIFT = 10
+MOST_REASONS = 3
+# For a model that stores only centres and spreads: the range, and the limit of 7.5 spreads.
+SPREADS_IN_RANGE, UNVALIDATED_LIMIT = 2.5, 2.0
+
+
+class Range(BaseModel):
+    """The usual values of a column of numbers.
+
+    Attributes:
+        low: The lower end. Several patients lie at or beyond each end, so it is no one's extreme.
+        high: The upper end.
+        unit: What a distance from the range is measured in: half of its width, as a rule.
+        logarithmic: Whether distances are ratios, as suits a column that is always positive.
+        outside: The share of training values outside the range.
+    """
+
+    low: float
+    high: float
+    unit: float = Field(gt=0)
+    logarithmic: bool = False
+    outside: float = 0.0
+
+    @classmethod
+    def fit(cls, numbers: np.ndarray, groups: np.ndarray, *, positive: bool) -> Self | None:
+        known = ~np.isnan(numbers)
+        numbers = numbers[known].clip(-LARGEST, LARGEST).astype(float)
+        by_group = pd.Series(numbers).groupby(groups[known])
+        distinct = np.unique(numbers)
+        if by_group.ngroups < 2 * FEWEST_GROUPS or len(distinct) < 2:
+            return None
+        is_coded, rank = len(distinct) <= MOST_VALUES_OF_A_CATEGORY, FEWEST_GROUPS
+        if not is_coded:
+            rank = max(rank, math.ceil(TAIL_SHARE * by_group.ngroups))
+        low, high = np.sort(by_group.min())[rank - 1], np.sort(by_group.max())[-rank]
+        # In a nearly constant column, the exceptions set the scale.
+        width = high - low or 4 * np.median(np.abs(distinct[distinct != low] - low))
+        logarithmic = bool(positive and high > low and not is_coded)
+        low = _round_down(low, min(width, low) if logarithmic else width)
+        high = -_round_down(-high, width)
+        unit = float(f"{(math.log(high / low) if logarithmic else width) / 2:.2g}")
+        outside = round(float(np.mean((numbers < low) | (numbers > high))), 2)
+        return cls(low=low, high=high, unit=unit, logarithmic=logarithmic, outside=outside)
+
+    def excess(self, numbers: np.ndarray) -> np.ndarray:
+        """Measure how many units each number lies outside. It is 0 inside, and if missing."""
+        numbers, ends = numbers.clip(-LARGEST, LARGEST), np.array([self.low, self.high])
+        if self.logarithmic:
+            numbers, ends = np.log(numbers.clip(1 / LARGEST)), np.log(ends)
+        return np.fmax(np.maximum(ends[0] - numbers, numbers - ends[1]), 0) / self.unit
+
+
+class Ranges(BaseModel):
+    """What the rows of a table looked like.
+
+    Attributes:
+        numbers: Each numeric column's range.
+        limit: A number is unfamiliar if it lies more than this many units outside its range.
+        categories: The common values of each column that seldom held any other.
+        filled: The columns that were seldom or never empty.
+        most_gaps: The most empty cells in a familiar row, if that is known.
+    """
+
+    numbers: dict[str, Range]
+    limit: float
+    categories: dict[str, list[str]] = {}
+    filled: list[str] = []
+    most_gaps: int | None = None
+
+    @classmethod
+    def fit(
+        cls, training: TableValues, validation: TableValues, false_alarms: float = FALSE_ALARMS
+    ) -> Self:
+        """Take the ranges from the training rows, and the limits from the validation rows.
+
+        A few validation rows cannot show a rare event, so the training rows must pass too.
+        """
+        tables, numbers, categories = (training, validation), {}, {}
+        for name, column in training.columns.items():
+            if not column.numeric:
+                if len(common := training.common_categories(name)) <= MOST_CATEGORIES:
+                    categories[name] = common
+                continue
+            positive = not any((table.columns[name].numbers <= 0).any() for table in tables)
+            if usual := Range.fit(column.numbers, training.groups, positive=positive):
+                numbers[name] = usual
+
+        limit, most_gaps = LEAST_LIMIT, 0
+        for table in tables:
+            farthest = np.zeros(len(table))
+            for name, usual in numbers.items():
+                farthest = np.maximum(farthest, usual.excess(table.columns[name].numbers))
+            limit = max(limit, np.quantile(farthest, 1 - false_alarms / 2, method="higher"))
+            gaps = np.quantile(_gaps(table), 1 - false_alarms / 4, method="higher")
+            most_gaps = max(most_gaps, int(gaps))
+
+        empty = {
+            name: sum(int(_is_empty(table.columns[name]).sum()) for table in tables)
+            for name in training.columns
+        }
+        rare = {
+            name: sum(int(_is_rare(table.columns[name], common).sum()) for table in tables)
+            for name, common in categories.items()
+        }
+        allowed = false_alarms / 8 * (len(training) + len(validation))
+        return cls(
+            numbers=numbers,
+            limit=-_round_down(-limit, limit),
+            categories={name: categories[name] for name in _seldom(rare, allowed)},
+            filled=_seldom(empty, allowed),
+            most_gaps=most_gaps,
+        )
+
+    @classmethod
+    def of_description(cls, description: dict[str, Any]) -> Self:
+        """Make wide ranges from the centres and spreads that every table encoder stores."""
+        used, numbers = [column for column in description["numbers"] if column["used"]], {}
+        for column in used:
+            centre, reach = column["centre"], SPREADS_IN_RANGE * column["spread"]
+            numbers[column["name"]] = Range(low=centre - reach, high=centre + reach, unit=reach)
+        filled = [column["name"] for column in used if not column["missing"]]
+        return cls(numbers=numbers, limit=UNVALIDATED_LIMIT, filled=filled)
+
+    def reasons(self, table: TableValues, noun: str = "column") -> list[str]:
+        """Give each row's reasons in one text, or "" for a familiar row."""
+        by_row: dict[int, list[str]] = {}
+        for row, reason in (*self._extreme(table, noun), *self._absent_or_rare(table, noun)):
+            by_row.setdefault(row, []).append(reason)
+        texts = [""] * len(table)
+        for row, reasons in by_row.items():
+            texts[row] = " ".join(reasons[:MOST_REASONS])
+            if len(reasons) > MOST_REASONS:
+                texts[row] += f" Further reasons: {len(reasons) - MOST_REASONS}."
+        return texts
+
+    def _extreme(self, table: TableValues, noun: str) -> Iterator[tuple[int, str]]:
+        for name, usual in self.numbers.items():
+            numbers = table.columns[name].numbers
+            excess, known = usual.excess(numbers), np.count_nonzero(~np.isnan(numbers))
+            # Other units or a swap can move a whole column by less than one row's limit.
+            outside = np.count_nonzero(excess)
+            shifted = known >= FEWEST_ROWS_OF_A_SHIFT and outside > (0.5 + usual.outside) * known
+            for row in np.flatnonzero(excess > (0 if shifted else self.limit)).tolist():
+                side = "below" if numbers[row] < usual.low else "above"
+                where = f"far {side}" if excess[row] > self.limit else "like most here, outside"
+                reason = (
+                    f"The {noun} {name!r} is {numbers[row]:g}, {where} its usual range in "
+                    f"training ({usual.low:g} to {usual.high:g})."
+                )
+                yield row, reason
+
+    def _absent_or_rare(self, table: TableValues, noun: str) -> Iterator[tuple[int, str]]:
+        for name, common in self.categories.items():
+            column = table.columns[name]
+            for row in np.flatnonzero(_is_rare(column, common)).tolist():
+                value = quote(column.names[row])
+                yield row, f"The {noun} {name!r} is {value}, which was rare or absent in training."
+        named_gaps = np.zeros(len(table), int)
+        for name in self.filled:
+            is_empty = _is_empty(table.columns[name])
+            named_gaps += is_empty
+            for row in np.flatnonzero(is_empty).tolist():
+                yield (
+                    row,
+                    f"The {noun} {name!r} has no value, which was rare or unseen in training.",
+                )
+        if self.most_gaps is not None:
+            gaps = _gaps(table)
+            for row in np.flatnonzero((gaps > self.most_gaps) & (named_gaps == 0)).tolist():
+                reason = (
+                    f"Of {len(table.columns)} {noun}s, {gaps[row]} have no value. In training, "
+                    f"that was seldom true of more than {self.most_gaps}."
+                )
+                yield row, reason
+
+
+def _round_down(number: float, scale: float) -> float:
+    """Round down to the second significant digit of `scale`."""
+    digits = 1 - math.floor(math.log10(scale))
+    nearest = round(float(number), digits)
+    return nearest if nearest <= number else round(nearest - 10.0**-digits, digits)
+
+
+def _is_empty(column: Feature) -> np.ndarray:
+    return np.isnan(column.numbers) if column.numeric else np.asarray(column.names == "")
+
+
+def _is_rare(column: Feature, common: list[str]) -> np.ndarray:
+    codes = match_names(list(column.names.categories), common)[column.names.codes]
+    return (codes < 0) & ~_is_empty(column)
+
+
+def _gaps(table: TableValues) -> np.ndarray:
+    return sum(map(_is_empty, table.columns.values()), np.zeros(len(table), int))
+
+
+def _seldom(counts: dict[str, int], allowed: float) -> list[str]:
+    """Choose the columns with the fewest such rows, while all together have at most `allowed`."""
+    names = sorted(counts, key=counts.__getitem__)
+    totals = np.cumsum([counts[name] for name in names])
+    return [name for name, total in zip(names, totals, strict=True) if total <= allowed]

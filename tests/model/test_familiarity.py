@@ -1,0 +1,163 @@
+"""A model flags cases that are unlike its training cases, and few others."""
+
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from PIL import Image
+
+import stairwise
+from stairwise._inputs.encoder import Source
+from stairwise._inputs.image.encoder import ImageEncoder
+from stairwise._networks.passes import apply
+from stairwise._networks.watching import watching
+
+COLUMN = "stairwise_unfamiliar"
+
+
+def patients(count, seed):
+    """Synthetic rows with a skewed column, and two columns whose ranges overlap."""
+    rng = np.random.default_rng(seed)
+    creatinine = rng.lognormal(0, 0.4, count).round(4)
+    return pd.DataFrame(
+        {
+            "creatinine": creatinine,
+            "systolic": rng.normal(130, 15, count).round(2),
+            "diastolic": rng.normal(80, 10, count).round(2),
+            "ward": rng.choice(["east", "west"], count),
+            "grade": np.digitize(creatinine, [0.8, 1.2]),
+        }
+    )
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    out = tmp_path_factory.mktemp("familiar") / "model"
+    stairwise.fit(patients(600, 0), features="rest", target="grade", folds=2, epochs=2, out=out)
+    return out
+
+
+def test_few_familiar_rows_are_flagged(folder):
+    assert stairwise.predict(folder, patients(3000, 1))[COLUMN].notna().mean() <= 0.02
+
+
+@pytest.mark.parametrize("factor", [88.4, 1 / 88.4])
+def test_a_column_in_other_units_is_named(folder, factor, caplog):
+    cases = patients(40, 2)
+    cases["creatinine"] *= factor
+    assert stairwise.predict(folder, cases)[COLUMN].str.contains("'creatinine'").all()
+    assert "Unfamiliar rows: 40 of 40" in caplog.text
+    assert "'creatinine'" in stairwise.predict(folder, cases[:1])[COLUMN][0]
+
+
+def test_swapped_columns_are_named_though_their_ranges_overlap(folder):
+    cases = patients(100, 3).rename(columns={"systolic": "diastolic", "diastolic": "systolic"})
+    reasons = stairwise.predict(folder, cases)[COLUMN].fillna("")
+    assert reasons.str.contains("'systolic'").mean() > 0.8
+    assert reasons.str.contains("'diastolic'").mean() > 0.8
+
+
+def test_a_gap_and_a_new_category_are_named_on_their_own_rows(folder):
+    cases = pd.DataFrame(
+        {
+            "creatinine": ["high", 1.0, None, 1.0],
+            "systolic": 130,
+            "diastolic": 80,
+            "ward": ["east", "EAST", "west", "north"],
+        }
+    )
+    reasons = stairwise.predict(folder, cases)[COLUMN]
+    assert reasons.isna().tolist() == [True, True, False, False]
+    assert "'creatinine' has no value" in reasons[2]
+    assert "'ward' is 'north'" in reasons[3]
+
+
+def test_an_evaluation_counts_them_and_recalibration_makes_them_familiar(folder, tmp_path):
+    site = patients(300, 4)
+    site["systolic"] /= 7.5
+    stairwise.evaluate(folder, site[:100], resamples=100, out=tmp_path / "site")
+    assert pd.read_csv(tmp_path / "site" / "grades.csv")[COLUMN].str.contains("'systolic'").all()
+    page = (tmp_path / "site" / "report.html").read_text(encoding="utf-8")
+    assert "100 of these 100 cases unfamiliar (100.0%)" in page
+    stairwise.recalibrate(folder, site[:100], resamples=100, out=tmp_path / "local")
+    assert stairwise.predict(tmp_path / "local", site[100:])[COLUMN].notna().mean() < 0.05
+
+
+def test_a_table_model_of_format_1_uses_its_centres_and_spreads(request):
+    model = request.config.rootpath / "tests" / "fixtures" / "format-1" / "study" / "model"
+    cases = pd.DataFrame({"age": [60, 60 * 365], "ward": "west"})
+    reasons = stairwise.predict(model, cases)[COLUMN]
+    assert pd.isna(reasons[0])
+    assert "'age' is 21900, far above" in reasons[1]
+
+
+def test_a_series_variable_in_other_units_is_named(tmp_path):
+    rng = np.random.default_rng(0)
+    stays = pd.DataFrame({"stay": range(120), "grade": np.arange(120) % 3})
+    lines = [
+        (stay, hour, name, rng.normal(mean, mean / 10))
+        for stay in range(120)
+        for hour in range(3)
+        for name, mean in (("pulse", 80), ("glucose", 6))
+    ]
+    events = pd.DataFrame(lines, columns=["stay", "time", "variable", "value"])
+    options = {"id": "stay", "target": "grade", "folds": 2, "epochs": 1, "out": tmp_path / "m"}
+    model = stairwise.fit(stays[:100], events=events, **options)
+    events.loc[(events["stay"] == 100) & (events["variable"] == "glucose"), "value"] *= 18
+    events = events[(events["stay"] != 101) | (events["variable"] != "pulse")]
+    reasons = model.predict(stays[100:], events=events)[COLUMN]
+    assert "'glucose'" in reasons[100]
+    assert "'pulse' has no value" in reasons[101]
+    assert reasons[2:].notna().sum() <= 1
+
+
+@pytest.fixture
+def noise(tmp_path):
+    rng, folder = np.random.default_rng(0), tmp_path / "noise"
+    folder.mkdir()
+    for number in range(40):
+        stripes = np.tile(rng.choice([0, 255], 48).astype(np.uint8), (48, 1))
+        Image.fromarray(stripes).save(folder / f"{number}.png")
+    return folder
+
+
+def test_other_images_are_flagged_in_the_one_pass_that_grades_them(
+    image_study, phantom_sheet, noise, monkeypatch
+):
+    model = stairwise.load(image_study.folder / "model")
+    assert model.predict(phantom_sheet)[COLUMN].notna().mean() < 0.05
+    forward, sizes = ImageEncoder.forward, []
+
+    def counting(encoder, images):
+        sizes.append(len(images))
+        return forward(encoder, images)
+
+    monkeypatch.setattr(ImageEncoder, "forward", counting)
+    assert model.predict(noise)[COLUMN].str.contains("This image is unlike").all()
+    assert sum(sizes) == 40
+
+
+def test_recalibration_makes_other_images_familiar(image_study, noise, tmp_path):
+    original = shutil.copytree(image_study.folder / "model", tmp_path / "model")
+    sheet = pd.DataFrame({"image": sorted(map(str, noise.iterdir()))})
+    sheet["congestion"] = ["+", "++"] * 20
+    stairwise.recalibrate(original, sheet[:30], resamples=100, out=tmp_path / "local")
+    assert stairwise.predict(tmp_path / "local", sheet[30:])[COLUMN].notna().sum() <= 1
+
+
+def test_each_thread_watches_its_own_cases_in_their_own_order():
+    encoder = torch.nn.Identity()
+
+    def watch(offset):
+        numbers, seen = torch.arange(300.0)[:, None] + offset, torch.zeros(300, 1)
+        order = np.random.default_rng(offset).permutation(300)
+        source = Source(300, lambda rows: (numbers[rows],), order=order)
+        with watching(encoder, seen.__setitem__):
+            apply(encoder, source, np.arange(300), torch.device("cpu"))
+        return torch.equal(seen, numbers)
+
+    with ThreadPoolExecutor(4) as threads:
+        assert all(threads.map(watch, range(0, 16_000, 1000)))
