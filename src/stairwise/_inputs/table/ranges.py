@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from statistics import NormalDist
 from typing import Any, Self
 
 import numpy as np
@@ -25,6 +26,8 @@ from stairwise._spelling import quote
 FALSE_ALARMS = 0.02
 TAIL_SHARE = 0.005
 LEAST_LIMIT = 0.5
+# In a normal column, a flagged number lies at least about this many SDs from the mean.
+LEAST_SDS = 3.5
 FEWEST_ROWS_OF_A_SHIFT = 10
 MOST_REASONS = 3
 # For a model that stores only centres and spreads: the range, and the limit of 7.5 spreads.
@@ -65,7 +68,12 @@ class Range(BaseModel):
         logarithmic = bool(positive and high > low and not is_coded)
         low = _round_down(low, min(width, low) if logarithmic else width)
         high = -_round_down(-high, width)
-        unit = float(f"{(math.log(high / low) if logarithmic else width) / 2:.2g}")
+        unit = (math.log(high / low) if logarithmic else width) / 2
+        if not is_coded:
+            # The range of a few patients is too narrow, so the unit grows to make up for it.
+            sds_in_range = NormalDist().inv_cdf(1 - rank / (by_group.ngroups + 1))
+            unit *= max(1, (LEAST_SDS / sds_in_range - 1) / LEAST_LIMIT)
+        unit = float(f"{unit:.2g}")
         outside = round(float(np.mean((numbers < low) | (numbers > high))), 2)
         return cls(low=low, high=high, unit=unit, logarithmic=logarithmic, outside=outside)
 
