@@ -83,11 +83,13 @@ def _grade_and_summarise(
 ) -> tuple[Outputs, Familiarity]:
     """Compute the raw outputs and, from the same pass, what the site's cases look like."""
     values, encoder, sample = site.cohort.values, grader.predictor.encoder, sample_of(fold)
-    wanted, embeddings = np.union1d(sample.train, sample.val), {}
+    wanted = np.union1d(sample.train, sample.val)
+    embeddings: dict[int, Tensor] = {}
 
     def keep(positions: np.ndarray, batch: Tensor) -> None:
         is_wanted = np.isin(positions, wanted)
-        embeddings.update(zip(positions[is_wanted].tolist(), batch[is_wanted], strict=True))
+        kept = batch[torch.from_numpy(is_wanted)]
+        embeddings.update(zip(positions[is_wanted].tolist(), kept, strict=True))
 
     def embed(positions: np.ndarray) -> Tensor:
         return torch.stack([embeddings[position] for position in positions.tolist()])

@@ -188,7 +188,7 @@ class Ranges(BaseModel):
         for name, common in self.categories.items():
             column = table.columns[name]
             for row in np.flatnonzero(_is_rare(column, common)).tolist():
-                value = quote(column.names[row])
+                value = quote(str(column.names[row]))
                 yield row, f"The {noun} {name!r} is {value}, which was rare or absent in training."
         named_gaps = np.zeros(len(table), int)
         for name in self.filled:
