@@ -28,6 +28,8 @@ markdown_extensions:
 nav:
   - index.md
   - tutorial.md
+  - ordinal-grading.md
+  - choosing.md
   - How to:
       - how-to/radiographs.md
       - how-to/validate.md

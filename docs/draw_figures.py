@@ -45,7 +45,9 @@ def draw_bars(ax, names, heights, colour=BLUE):
 
 def mistakes():
     """Two graders of equal accuracy: one errs by a level, and the other anywhere."""
-    near = 12 * np.eye(5, dtype=int) + 4 * np.eye(5, k=1, dtype=int) + 4 * np.eye(5, k=-1, dtype=int)
+    near = (
+        12 * np.eye(5, dtype=int) + 4 * np.eye(5, k=1, dtype=int) + 4 * np.eye(5, k=-1, dtype=int)
+    )
     near[0, 1] = near[4, 3] = 8
     anywhere = 10 * np.eye(5, dtype=int) + 2
     figure = Figure(figsize=(8, 3.9), layout="constrained")
