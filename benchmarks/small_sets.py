@@ -13,7 +13,7 @@ from sklearn.preprocessing import StandardScaler
 import stairwise
 from stairwise._learners.embeddings import embed
 from stairwise._networks.passes import choose_device
-from stairwise._ordinal.decision import Decision
+from stairwise._ordinal.decision_rules import DecisionRules
 from stairwise._ordinal.methods import get_method
 from stairwise._study.data import read_study_data
 from stairwise._study.plan import make_plan
@@ -51,7 +51,9 @@ def ridge_kappa(sheet, options, out):
     val = np.concatenate([each[f.val] for each, f in zip(outputs, partition.folds, strict=True)])
     truth = np.concatenate([ranks[fold.val] for fold in partition.folds])
     best = [np.square(val - truth[:, None] / 4).mean(axis=0).argmin()]
-    decision = Decision.fit(method, 5, val[:, best], truth, metric="kappa-quadratic", coverage=0.9)
+    decision = DecisionRules.fit(
+        method, 5, val[:, best], truth, metric="kappa-quadratic", coverage=0.9
+    )
     given = decision.decode(np.stack(outputs)[:, partition.test][..., best], DECODER)
     return cohen_kappa_score(ranks[partition.test], given, weights="quadratic")
 

@@ -20,11 +20,11 @@ if TYPE_CHECKING:
     from stairwise._errors import StairwiseError
     from stairwise._estimator import OrdinalClassifier, TrainedClassifier, kappa_scorer
     from stairwise._model.model import Model
+    from stairwise._ordinal.decision import Decision
     from stairwise._ordinal.decoders import register_decoder
     from stairwise._ordinal.methods import Method, register_encoding, register_method
     from stairwise._ordinal.metrics.agreement import kappa
     from stairwise._ordinal.ops import Ops
-    from stairwise._ordinal.probability_decision import Decision
     from stairwise._study.saved import Study
 
 __version__ = "0.1.0"
@@ -74,7 +74,7 @@ _HOMES = {
     "_ordinal.methods": ("Method", "register_encoding", "register_method"),
     "_ordinal.metrics.agreement": ("kappa",),
     "_ordinal.ops": ("Ops",),
-    "_ordinal.probability_decision": ("Decision",),
+    "_ordinal.decision": ("Decision",),
     "_model.model": ("Model",),
     "_study.saved": ("Study",),
 }

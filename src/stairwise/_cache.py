@@ -50,7 +50,7 @@ def clear_cache(root: Path) -> None:
             shard.parent.rmdir()
 
 
-class Rows(list[np.ndarray]):
+class CachedArrays(list[np.ndarray]):
     """Read-only, memory-mapped arrays, in the order of the keys that were asked for."""
 
     def take(self, positions: Iterable[int]) -> np.ndarray:
@@ -98,13 +98,13 @@ class RowCache:
                 "choose another folder with --cache or the variable STAIRWISE_CACHE."
             ) from error
 
-    def open(self, keys: Sequence[str]) -> Rows:
+    def open(self, keys: Sequence[str]) -> CachedArrays:
         """Return the arrays of these keys, all of which must have been added."""
         if len(self.missing(keys)):
             raise StairwiseError(
                 f"The cache {self._root} was cleared while in use. Run the command again."
             )
-        return Rows(self._arrays[key] for key in keys)
+        return CachedArrays(self._arrays[key] for key in keys)
 
 
 def _write_shard(folder: Path, keys: Sequence[str], arrays: list[np.ndarray]) -> None:

@@ -23,7 +23,7 @@ def edit(folder, change):
 def test_a_backbone_folder_is_named_by_its_last_part(image_study, tiny_backbone):
     assert set(image_study.results["backbone"]) == {"tiny"}
     page = (image_study.folder / "report.html").read_text(encoding="utf-8")
-    assert "on the tiny backbone" in page
+    assert "on the pretrained network tiny" in page
     assert str(Path(tiny_backbone).parent) not in page
 
 

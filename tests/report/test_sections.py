@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+import stairwise
 from stairwise._errors import StairwiseError
 from stairwise._report.blocks import Foldout, Paragraph, Span
 from stairwise._report.page import write_report
@@ -64,7 +65,7 @@ def test_a_new_section_appears_once_its_table_is_saved(study_of, tmp_path, monke
     monkeypatch.setattr("stairwise._report.sections.SECTIONS", [readers])
     study = study_of("one training")
     without = {name: table for name, table in study.loaded.items() if name != "readers"}
-    assert "#readers" not in page_with_tables(study, without, tmp_path)
+    assert 'href="#readers"' not in page_with_tables(study, without, tmp_path)
     tables = study.loaded | {"readers": pd.DataFrame({"name": ["<b>"]})}
     page = page_with_tables(study, tables, tmp_path)
     assert '<a href="#readers">Readers</a>' in page
@@ -72,10 +73,33 @@ def test_a_new_section_appears_once_its_table_is_saved(study_of, tmp_path, monke
     assert "<p>&lt;b&gt;<code>&lt;b&gt;</code></p>" in page
 
 
+@pytest.fixture(scope="module")
+def studies(study_of, example_sheet, tmp_path_factory):
+    """Together, a synthetic study, a real one and an evaluation have the tables of every section."""
+    folder, options = tmp_path_factory.mktemp("sections"), {"resamples": 100}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("stairwise._report.sections.SECTIONS", [])
+        study = stairwise.compare(
+            example_sheet,
+            features="dose",
+            target="grade",
+            methods="condor,proportional-odds,blend",
+            folds=2,
+            epochs=2,
+            out=folder / "study",
+            **options,
+        )
+        model, out = study.folder / "model", folder / "site"
+        evaluation = stairwise.evaluate(
+            model, example_sheet, out=out, allow_overlap=True, **options
+        )
+    return [study_of("one training"), study._saved, evaluation._saved]
+
+
 @pytest.mark.parametrize("section", SECTIONS, ids=lambda section: section.id)
-def test_a_section_reads_only_the_tables_that_it_names(section, study_of, tmp_path, monkeypatch):
+def test_a_section_reads_only_the_tables_that_it_names(section, studies, tmp_path, monkeypatch):
     monkeypatch.setattr("stairwise._report.sections.SECTIONS", [section])
-    study = study_of("one training")
+    study = next(each for each in studies if all(map(each.has, section.needs)))
     tables = {name: study.table(name) for name in ("results", *section.needs)}
     summary = study.summary.model_copy(update={"tables": tuple(tables)})
     changed = dataclasses.replace(study, folder=tmp_path, summary=summary, loaded=tables)

@@ -114,7 +114,8 @@ def test_the_columns_and_the_recommended_rows(plain):
     unmeasured = defined[defined["low"].isna() & (defined["metric"] != "calibration-error")]
     is_plain = (unmeasured["scope"] == "ensemble") & unmeasured["metric"].isin(["kappa", "mae"])
     assert unmeasured.loc[is_plain, "value"].round(9).isin([0, 1]).all()
-    assert unmeasured["denominator"].isna().all()
+    is_proportion = unmeasured["metric"].str.match("recall|sensitivity|specificity|ppv|npv")
+    assert not is_proportion.any()
     measured = results.dropna(subset="low")
     assert measured["value"].between(measured["low"], measured["high"]).all()
     assert (measured["low"] < measured["high"]).all()

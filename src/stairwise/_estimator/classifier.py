@@ -22,7 +22,7 @@ from stairwise._learners.head_loop import ROWS_AT_ONCE, train_heads
 from stairwise._networks.passes import choose_device
 from stairwise._options import SelectionOptions, SplitOptions, TrainingOptions
 from stairwise._options.recipe import NeckShape
-from stairwise._ordinal.decision import Decision
+from stairwise._ordinal.decision_rules import DecisionRules
 from stairwise._ordinal.decoders import decoder_names
 from stairwise._ordinal.methods import Layout, Method, network_method
 
@@ -170,7 +170,7 @@ class OrdinalClassifier(ClassifierMixin, BaseEstimator):
             held_out[fold.val] = own[fold.val]
         # Calibrating on unweighted rows would undo what the weights taught the networks.
         rows = np.arange(len(ranks)) if weights is None else proportional_rows(weights, ranks)
-        self._decision = Decision.fit(
+        self._decision = DecisionRules.fit(
             method,
             len(levels),
             held_out[rows],

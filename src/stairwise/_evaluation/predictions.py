@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from stairwise._ordinal.decision import Decision
+from stairwise._ordinal.decision_rules import DecisionRules
 from stairwise._ordinal.operating_point import OperatingPoint
 from stairwise._ordinal.scale import Scale
 
@@ -42,7 +42,7 @@ class ModelPredictions(Predictions):
 
     @classmethod
     def decode(
-        cls, decision: Decision, outputs: np.ndarray, decoders: Sequence[str], *, members: bool
+        cls, decision: DecisionRules, outputs: np.ndarray, decoders: Sequence[str], *, members: bool
     ) -> ModelPredictions:
         """Decode raw outputs (members, cases, width): their average and, if asked, each member."""
         outputs = outputs.astype(float)

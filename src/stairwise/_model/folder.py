@@ -22,7 +22,7 @@ from stairwise._model.grader import Grader
 from stairwise._model.history import History
 from stairwise._networks.tensors import serialise
 from stairwise._options import SheetOptions
-from stairwise._ordinal.decision import Decision
+from stairwise._ordinal.decision_rules import DecisionRules
 from stairwise._ordinal.methods import Layout, method_from_json, method_to_json
 from stairwise._ordinal.operating_point import OperatingPoint
 from stairwise._ordinal.scale import Scale
@@ -131,7 +131,7 @@ def _build(manifest: _Manifest, tensors: dict[str, Tensor], module: nn.Module | 
     )
     scales = {target.name: Scale(target.levels) for target in manifest.targets}
     decisions = {
-        target.name: Decision.from_json(target.decision, method, len(target.levels))
+        target.name: DecisionRules.from_json(target.decision, method, len(target.levels))
         for target in manifest.targets
     }
     return Grader(

@@ -15,7 +15,7 @@ from stairwise._model.familiarity import Familiarity
 from stairwise._model.history import History
 from stairwise._networks.passes import choose_device
 from stairwise._options import SheetOptions
-from stairwise._ordinal.decision import Decision
+from stairwise._ordinal.decision_rules import DecisionRules
 from stairwise._ordinal.operating_point import OperatingPoint
 from stairwise._ordinal.scale import Scale
 
@@ -42,7 +42,7 @@ class Grader:
     learner: str
     predictor: Predictor
     scales: dict[str, Scale]
-    decisions: dict[str, Decision]
+    decisions: dict[str, DecisionRules]
     decoder: str
     operating_points: dict[str, OperatingPoint]
     history: History

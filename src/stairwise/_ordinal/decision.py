@@ -1,291 +1,275 @@
-"""The calibration, decoders and conformal interval that turn one target's outputs into levels."""
+"""The public `Decision`: a study's calibration, decoder and ranges, for any model."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
-from typing import Annotated, Any
+import json
+import os
+from pathlib import Path
+from typing import Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from stairwise._errors import StairwiseError, unknown
-from stairwise._ordinal.calibration import conformal
-from stairwise._ordinal.calibration.recalibration import recalibrate
-from stairwise._ordinal.calibration.temperature import Scaling
-from stairwise._ordinal.decoders import cut_points
-from stairwise._ordinal.decoders.max_kappa import fit_ratio, least_cost
-from stairwise._ordinal.decoders.registry import (
-    MAX_KAPPA,
-    PAPER_DECODERS,
-    REGISTERED,
-    decoder_names,
-)
-from stairwise._ordinal.decoders.rules import RULES
-from stairwise._ordinal.methods import Method
-from stairwise._ordinal.metrics.grades import grade_metrics
-from stairwise._ordinal.metrics.probabilities import row_losses
-from stairwise._ordinal.metrics.resampling import Resamples
-from stairwise._ordinal.metrics.weights import disagreement, level_matrix
-from stairwise._ordinal.ops import NUMPY, Array, Ops
+from stairwise._files import write_text
+from stairwise._options import SelectionOptions
+from stairwise._options.base import without_none
+from stairwise._ordinal.decision_rules import DecisionRules
+from stairwise._ordinal.decoders import decoder_names
+from stairwise._ordinal.methods import arguments
+from stairwise._ordinal.methods.base import SoftmaxMethod
+from stairwise._ordinal.metrics import LOWER_IS_BETTER
 
-CROSS_FITS = 5
-# When decoders are refitted on this many rows, labels and calibrated probabilities count equally.
-SMOOTHING_ROWS = 500
-Share = Annotated[float, Field(ge=0, le=1)]
+FORMAT = 1
+# A zero is raised to this, which float32 can still hold, so that its logarithm is finite.
+LEAST_PROBABILITY = 1e-37
+# A saved decision of a hundred levels, with costs, is far smaller than this.
+MAX_FILE_BYTES = 16 * 2**20
 
 
-class Fitted(BaseModel):
-    """The parameters that a decision learns from validation rows, as they are saved."""
+class _LogProbabilities(SoftmaxMethod):
+    """Outputs that are the logarithms of another model's level probabilities."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-    scale: float = Field(gt=0)
-    shift: tuple[float, ...]
-    floor: float = Field(lt=0)
-    interval_mass: Share
-    prior: tuple[Share, ...]
-    ratios: dict[str, float]
-    cuts: tuple[float, ...]
-    costs: tuple[tuple[float, ...], ...] | None
+    name = "probabilities"
 
 
-@dataclass(frozen=True)
+class _Header(BaseModel):
+    """What every format of the file starts with."""
+
+    kind: Literal["stairwise-decision"]
+    format: int
+
+
+class _Saved(_Header):
+    model_config = ConfigDict(extra="forbid")
+
+    num_levels: int = Field(ge=2)
+    decoder: str
+    fitted: dict[str, object]
+
+
 class Decision:
-    """One target's calibration, decoders and conformal interval.
+    """Turns any model's level probabilities into grades, calibrated probabilities and ranges.
 
-    `validation` is each decoder's score on the rows that were fitted. It is not saved.
+    This is the step that a study takes after training. Create one with `fit` or `load`, for one
+    target. It takes NumPy arrays or tensors, and returns NumPy arrays.
+
+    Attributes:
+        decoder: The rule by which `predict` chooses a rank, such as `"max-kappa-quadratic"`.
+
+    Example:
+        >>> held_out = [[0.8, 0.1, 0.1], [0.5, 0.4, 0.1], [0.1, 0.2, 0.7]] * 20
+        >>> decision = Decision.fit(held_out, [0, 1, 2] * 20, metric="kappa-quadratic")
+        >>> decision.predict([[0.5, 0.4, 0.1]])
+        array([1])
+        >>> decision.save("decision.json")
+        >>> Decision.load("decision.json").ranges([[0.1, 0.2, 0.7]])
+        (array([2]), array([2]))
     """
 
-    method: Method
-    num_levels: int
-    fitted: Fitted
-    validation: dict[str, float] = field(default_factory=dict, compare=False)
+    def __init__(self, rules: DecisionRules, decoder: str) -> None:
+        self._rules, self.decoder = rules, decoder
 
     @classmethod
     def fit(
         cls,
-        method: Method,
-        num_levels: int,
-        outputs: np.ndarray,
-        ranks: np.ndarray,
+        probabilities: ArrayLike,
+        ranks: ArrayLike,
         *,
-        metric: str,
-        coverage: float,
-        costs: Any = None,
-        groups: np.ndarray | None = None,
+        metric: str | None = None,
+        groups: ArrayLike | None = None,
+        coverage: float = 0.9,
+        costs: ArrayLike | None = None,
+        decoder: str | None = None,
     ) -> Decision:
-        """Fit on out-of-fold `outputs` (rows, width). Rows of rank -1 are skipped."""
-        costs = None if costs is None else level_matrix(costs, num_levels, "--costs")
-        known = ranks >= 0
-        outputs, ranks = outputs[known].astype(float), ranks[known].astype(np.int64)
-        log_probabilities = method.log_probabilities(NUMPY, outputs, num_levels)
-        scaling = Scaling.fit(log_probabilities, ranks)
-        p = scaling.apply(NUMPY, log_probabilities)
-        truth = np.eye(num_levels)[ranks]
-        score = cut_points.expected_rank(NUMPY, p)
-        fitted = Fitted(
-            scale=scaling.scale,
-            shift=scaling.shift,
-            floor=scaling.floor,
-            interval_mass=conformal.fit_mass(p, ranks, coverage),
-            prior=(truth.sum(axis=0) / max(len(ranks), 1)).tolist(),
-            ratios={
-                name: fit_ratio(p, truth, disagreement(num_levels, weights)) if len(p) else 0.0
-                for name, weights in MAX_KAPPA.items()
-            },
-            cuts=tuple(cut_points.fit_cuts(score, ranks, num_levels, metric, costs).tolist()),
-            costs=None if costs is None else costs.tolist(),
-        )
-        decision = cls(method, num_levels, fitted)
-        groups = np.arange(len(ranks)) if groups is None else np.asarray(groups)[known]
-        return replace(decision, validation=decision._validate(outputs, p, ranks, groups, metric))
-
-    def recalibrated(
-        self,
-        outputs: np.ndarray,
-        ranks: np.ndarray,
-        *,
-        metric: str,
-        coverage: float,
-        groups: np.ndarray | None = None,
-    ) -> Decision:
-        """Refit the calibration, decoders and interval on a new site's cases.
-
-        The decoders `argmax`, `l1` and `dot` read raw outputs, so their grades do not change.
+        """Fit on cases that the model was not trained on, and that are not your test set.
 
         Args:
-            outputs: The raw outputs of every member, (members, rows, width).
-            ranks: The true ranks. A rank of -1 is skipped.
-            metric: The metric for which the cut points are tuned and the decoders are scored.
-            coverage: The share of true levels that the intervals should hold.
-            groups: Each row's group, for cross-fitting the score of the cut points.
+            probabilities: The model's level probabilities, (N, K), lowest level first.
+            ranks: The true ranks from 0, (N,). A rank of -1 is skipped.
+            metric: What the grades should be best at, as in `stairwise compare --metric`. The
+                default is `"kappa-quadratic"`, or `"cost"` if `costs` are given.
+            groups: Each case's patient, if any has several. This keeps a patient's cases together
+                when decoders are compared.
+            coverage: How often a range should hold the true rank.
+            costs: A (K, K) matrix, with a row per true level and a column per given level.
+            decoder: The decoder to use. The default is the best one by `metric` on these cases.
 
         Returns:
-            A new decision with the same costs, or this one if no row has a label.
+            The fitted decision.
         """
-        known, k = ranks >= 0, self.num_levels
-        if not known.any():
-            return self
-        outputs, ranks = outputs[:, known].astype(float), ranks[known].astype(np.int64)
-        log_probabilities = self.method.log_probabilities(NUMPY, outputs, k)
-        scaling = recalibrate(self._scaling, log_probabilities, ranks)
-        p = scaling.apply(NUMPY, log_probabilities).mean(axis=0)
-        # Decoders tuned on a few labels follow their noise, so shrink the labels towards `p`.
-        label_weight = len(ranks) / (len(ranks) + SMOOTHING_ROWS)
-        truth = label_weight * np.eye(k)[ranks] + (1 - label_weight) * p
-        score = cut_points.expected_rank(NUMPY, p)
-        cuts = cut_points.refit_cuts(np.array(self.fitted.cuts), score, truth, metric, self.costs)
-        fitted = Fitted(
-            scale=scaling.scale,
-            shift=scaling.shift,
-            floor=scaling.floor,
-            interval_mass=conformal.fit_mass(p, ranks, coverage),
-            prior=truth.mean(axis=0).clip(0, 1).tolist(),
-            ratios={
-                name: fit_ratio(p, truth, disagreement(k, weights))
-                for name, weights in MAX_KAPPA.items()
-            },
-            cuts=tuple(cuts.tolist()),
-            costs=self.fitted.costs,
+        given = {"metric": metric, "coverage": coverage, "costs": costs}
+        if costs is not None and not isinstance(costs, str):
+            given["costs"] = _as_array(costs, "costs").tolist()
+        options = SelectionOptions.pick(without_none(given))
+        method, outputs = _LogProbabilities(), _log_probabilities(probabilities)
+        decoders = decoder_names(method, costs=costs is not None)
+        if decoder is not None and decoder not in decoders:
+            raise unknown("decoder", decoder, decoders)
+        rows, num_levels = outputs.shape
+        rules = DecisionRules.fit(
+            method,
+            num_levels,
+            outputs,
+            _true_ranks(ranks, rows, num_levels),
+            metric=options.metric,
+            coverage=options.coverage,
+            costs=options.costs,
+            groups=None if groups is None else _one_per_row(groups, "groups", rows).astype(str),
         )
-        decision = replace(self, fitted=fitted)
-        groups = np.arange(len(ranks)) if groups is None else np.asarray(groups)[known]
-        validation = decision._validate(outputs.mean(axis=0), p, ranks, groups, metric)
-        return replace(decision, validation=validation)
+        return cls(rules, decoder or _best_decoder(rules, options.metric))
 
-    @property
-    def _scaling(self) -> Scaling:
-        return Scaling(self.fitted.scale, self.fitted.shift, self.fitted.floor)
+    def predict(self, probabilities: ArrayLike) -> np.ndarray:
+        """Grade cases. The best grade for the metric need not be the likeliest level.
 
-    @property
-    def decoders(self) -> tuple[str, ...]:
-        return decoder_names(self.method, costs=self.fitted.costs is not None)
+        Args:
+            probabilities: The model's own level probabilities, (N, K), not the calibrated ones.
 
-    @property
-    def costs(self) -> np.ndarray | None:
-        return None if self.fitted.costs is None else np.array(self.fitted.costs)
+        Returns:
+            The integer ranks, (N,).
+        """
+        return self._rules.decode(self._outputs(probabilities)[None], self.decoder)
 
-    def calibrated(self, outputs: Array, ops: Ops = NUMPY) -> Array:
-        """Convert raw outputs (..., width) to calibrated probabilities (..., levels)."""
-        log_p = self.method.log_probabilities(ops, _as_float64(ops, outputs), self.num_levels)
-        return self._scaling.apply(ops, log_p)
+    def probabilities(self, probabilities: ArrayLike) -> np.ndarray:
+        """Calibrate probabilities.
 
-    def probabilities(self, outputs: Array, ops: Ops = NUMPY) -> Array:
-        """Average the members' calibrated probabilities, from outputs (members, rows, width)."""
-        return self.calibrated(outputs, ops).mean(0)
+        Args:
+            probabilities: The model's own level probabilities, (N, K).
 
-    def decode(self, outputs: Array, decoder: str, ops: Ops = NUMPY) -> Array:
-        """Predict the ensemble's ranks (rows,) from outputs (members, rows, width)."""
-        mean = _as_float64(ops, outputs).mean(0)
-        return self.decide(mean, self.probabilities(outputs, ops), decoder, ops)
+        Returns:
+            The calibrated probabilities, (N, K).
+        """
+        return self._rules.calibrated(self._outputs(probabilities))
 
-    def decide(self, outputs: Array, probabilities: Array, decoder: str, ops: Ops = NUMPY) -> Array:
-        """Predict ranks from one model's outputs (rows, width) and calibrated probabilities."""
-        fitted, k = self.fitted, self.num_levels
-        if decoder in PAPER_DECODERS:
-            return self.method.decode(ops, outputs, k, decoder)
-        self._check_decoder(decoder)
-        if decoder in RULES:
-            return RULES[decoder](ops, probabilities)
-        if decoder in MAX_KAPPA:
-            offset = fitted.ratios[decoder] * np.array(fitted.prior)
-            return least_cost(ops, probabilities, disagreement(k, MAX_KAPPA[decoder]), offset)
-        if decoder == "cost":
-            return least_cost(ops, probabilities, np.array(fitted.costs))
-        if decoder == "cut-points":
-            score = cut_points.expected_rank(ops, probabilities)
-            return cut_points.cut(ops, score, np.array(fitted.cuts))
-        if ops is not NUMPY:
+    def ranges(self, probabilities: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        """Give each case a range of ranks, which holds the truth as often as `coverage` says.
+
+        Args:
+            probabilities: The model's own level probabilities, (N, K), not the calibrated ones.
+
+        Returns:
+            The lowest and the highest ranks, both (N,). A range always holds the predicted rank.
+        """
+        return self._rules.interval(self.probabilities(probabilities), self.predict(probabilities))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the decision to a small JSON file, which holds nothing about any single case.
+
+        Args:
+            path: The file. It may replace an earlier decision, but no other file.
+        """
+        file = Path(path).expanduser()
+        if file.exists() and _read_header(file) is None:
             raise StairwiseError(
-                f"The decoder {decoder!r} is a Python function and cannot be exported. "
-                "Choose a built-in one with --decoder, and apply yours to the probabilities."
+                f"{file} exists, and is not a saved decision. Choose another name."
             )
-        registered = REGISTERED[decoder]
-        return registered(outputs if registered.outputs_of else probabilities, k)
-
-    def interval(
-        self, probabilities: np.ndarray, predicted: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the conformal interval of ranks, widened to include `predicted` (..., rows)."""
-        low, high = conformal.bounds(probabilities, self.fitted.interval_mass)
-        return np.minimum(low, predicted), np.maximum(high, predicted)
-
-    def to_json(self) -> dict[str, Any]:
-        return self.fitted.model_dump(mode="json")
+        saved = _Saved(
+            kind="stairwise-decision",
+            format=FORMAT,
+            num_levels=self._rules.num_levels,
+            decoder=self.decoder,
+            fitted=self._rules.to_json(),
+        )
+        write_text(file, json.dumps(saved.model_dump(), indent=2) + "\n")
 
     @classmethod
-    def from_json(cls, saved: object, method: Method, num_levels: int) -> Decision:
-        damaged = "The model's calibration is damaged ({}). Copy the model again, or refit it."
-        try:
-            fitted = Fitted.model_validate(saved)
-        except ValidationError as error:
-            first = error.errors()[0]
-            where = ".".join(map(str, first["loc"]))
-            raise StairwiseError(damaged.format(f"{where}: {first['msg']}")) from None
-        sizes = {len(fitted.shift), len(fitted.prior), len(fitted.cuts) + 1}
-        if fitted.costs is not None:
-            sizes |= {len(fitted.costs), *map(len, fitted.costs)}
-        if sizes != {num_levels}:
-            raise StairwiseError(damaged.format(f"it does not fit a scale of {num_levels} levels"))
-        if fitted.ratios.keys() != MAX_KAPPA.keys() or list(fitted.cuts) != sorted(fitted.cuts):
-            raise StairwiseError(damaged.format("a decoder is missing or out of order"))
-        return cls(method, num_levels, fitted)
+    def load(cls, path: str | os.PathLike[str]) -> Decision:
+        """Read a decision that `save` wrote.
 
-    def _check_decoder(self, decoder: str) -> None:
-        if decoder in self.decoders:
-            return
-        if decoder == "cost":
-            raise StairwiseError("The decoder 'cost' needs a model that was fitted with --costs.")
-        raise StairwiseError(
-            f"{unknown('decoder', decoder, self.decoders)} If it is your own, "
-            "register it for this method first, with stairwise.register_decoder."
-        )
+        Args:
+            path: The JSON file.
 
-    def validation_ranks(
-        self,
-        outputs: np.ndarray,
-        p: np.ndarray,
-        ranks: np.ndarray,
-        groups: np.ndarray,
-        metric: str,
-        decoder: str,
-    ) -> np.ndarray:
-        """Predict the rows that this decision was fitted on, as its `validation` scores them."""
-        if decoder == "cut-points":
-            return self._cross_fitted_cuts(p, ranks, groups, metric)
-        return self.decide(outputs, p, decoder)
-
-    def _validate(
-        self, outputs: np.ndarray, p: np.ndarray, ranks: np.ndarray, groups: np.ndarray, metric: str
-    ) -> dict[str, float]:
-        """Score every decoder by `metric` on the validation rows."""
-        if not len(ranks):
-            return dict.fromkeys(self.decoders, np.nan)
-        if metric in ("bce", "emd"):
-            return dict.fromkeys(self.decoders, float(row_losses(ranks, p)[metric].mean()))
-        given = [
-            self.validation_ranks(outputs, p, ranks, groups, metric, decoder)
-            for decoder in self.decoders
-        ]
-        sample = Resamples.none(len(ranks))
-        scores = grade_metrics(ranks, np.stack(given), self.num_levels, sample, self.costs)
-        return dict(zip(self.decoders, scores[metric][:, 0].tolist(), strict=True))
-
-    def _cross_fitted_cuts(
-        self, p: np.ndarray, ranks: np.ndarray, groups: np.ndarray, metric: str
-    ) -> np.ndarray:
-        """Cross-fit the cut points, so that their validation score is not optimistic."""
-        score = cut_points.expected_rank(NUMPY, p)
-        fold = np.unique(groups, return_inverse=True)[1] % CROSS_FITS
-        given = np.empty_like(ranks)
-        for held_out in (fold == index for index in np.unique(fold)):
-            cuts = cut_points.fit_cuts(
-                score[~held_out], ranks[~held_out], self.num_levels, metric, self.costs
+        Returns:
+            The decision.
+        """
+        file = Path(path).expanduser()
+        if not file.is_file():
+            raise StairwiseError(f"There is no file {file}.")
+        if (header := _read_header(file)) is None:
+            raise StairwiseError(f"{file} is damaged, or was not written by Decision.save.")
+        if header.format != FORMAT:
+            raise StairwiseError(
+                f"{file} has format {header.format}, but this version of stairwise reads format "
+                f"{FORMAT}. Upgrade stairwise."
             )
-            given[held_out] = cut_points.cut(NUMPY, score[held_out], cuts)
-        return given
+        try:
+            saved = _Saved.model_validate_json(file.read_text(encoding="utf-8-sig"))
+        except ValidationError:
+            raise StairwiseError(f"{file} is damaged. Copy it again, or refit it.") from None
+        rules = DecisionRules.from_json(saved.fitted, _LogProbabilities(), saved.num_levels)
+        return cls(rules, saved.decoder)
+
+    def __repr__(self) -> str:
+        return f"Decision(num_levels={self._rules.num_levels}, decoder={self.decoder!r})"
+
+    def _outputs(self, probabilities: ArrayLike) -> np.ndarray:
+        outputs = _log_probabilities(probabilities)
+        if outputs.shape[1] != self._rules.num_levels:
+            raise StairwiseError(
+                f"The probabilities have {outputs.shape[1]} columns, but the decision was fitted "
+                f"on {self._rules.num_levels} levels."
+            )
+        return outputs
 
 
-def _as_float64(ops: Ops, outputs: Array) -> Array:
-    """Use float64 in NumPy, so that a study and a loaded model round in the same way."""
-    return np.asarray(outputs, dtype=float) if ops is NUMPY else outputs
+def _best_decoder(rules: DecisionRules, metric: str) -> str:
+    """Choose as a study does: by the validation score, and the simplest decoder in a tie."""
+    sign = 1 if metric in LOWER_IS_BETTER else -1
+    losses = {name: round(sign * score, 12) for name, score in rules.validation.items()}
+    return min(losses, key=lambda name: np.nan_to_num(losses[name], nan=np.inf))
+
+
+def _read_header(file: Path) -> _Header | None:
+    if not file.is_file() or file.stat().st_size > MAX_FILE_BYTES:
+        return None
+    try:
+        return _Header.model_validate_json(file.read_text(encoding="utf-8-sig"))
+    except (ValidationError, UnicodeDecodeError):
+        return None
+
+
+def _as_array(values: ArrayLike, name: str, dtype: type | None = None) -> np.ndarray:
+    try:
+        # NumPy refuses a PyTorch tensor that is on a GPU, needs a gradient, or is in bfloat16.
+        if hasattr(values, "detach") and hasattr(values, "tolist") and hasattr(values, "shape"):
+            return np.array(values.tolist(), dtype).reshape(values.shape)
+        return np.asarray(values, dtype)
+    except (TypeError, ValueError, RuntimeError):
+        raise StairwiseError(
+            f"The {name} must be one array or tensor of numbers. Join the batches first, and give "
+            "each target a Decision of its own."
+        ) from None
+
+
+def _log_probabilities(probabilities: ArrayLike) -> np.ndarray:
+    p = _as_array(probabilities, "probabilities", float)
+    if p.ndim != 2 or p.shape[1] < 2:
+        raise StairwiseError(
+            f"The probabilities have the shape {p.shape}. Give a row per case and a column per "
+            "level. With several targets, give each a Decision of its own."
+        )
+    valid = (p >= 0).all(axis=1) & (np.abs(p.sum(axis=1) - 1) <= arguments.SUM_TOLERANCE)
+    if not valid.all():
+        row = int(valid.argmin())
+        raise StairwiseError(
+            f"Row {row} of the probabilities is {p[row].round(3).tolist()}, but each row must be "
+            "non-negative and add up to 1. If these are a network's raw outputs, pass "
+            "head.probabilities(outputs), or their softmax."
+        )
+    return np.log(np.maximum(p, LEAST_PROBABILITY))
+
+
+def _one_per_row(values: ArrayLike, name: str, rows: int) -> np.ndarray:
+    array = _as_array(values, name)
+    arguments.check_per_label(name, array.shape, (rows,), 1, shared=True)
+    return array.reshape(rows)
+
+
+def _true_ranks(given: ArrayLike, rows: int, num_levels: int) -> np.ndarray:
+    ranks = _one_per_row(given, "ranks", rows)
+    arguments.check_rank_values([num_levels], ranks[:, None])
+    ranks = ranks.astype(np.int64)
+    if len(np.unique(ranks[ranks >= 0])) < 2:
+        raise StairwiseError("The ranks hold fewer than two levels, so nothing can be fitted.")
+    return ranks

@@ -27,7 +27,7 @@ MOST_COEFFICIENTS = 1000
 LARGEST_ERROR = 10.0
 
 
-class Term(NamedTuple):
+class Contrast(NamedTuple):
     """A column of the design matrix. Its odds ratio is for a change of `step` in that column."""
 
     position: int
@@ -90,7 +90,7 @@ def _target_rows(
     return rows
 
 
-def _terms(covariates: np.ndarray, names: Sequence[Covariate], design: Design) -> list[Term]:
+def _terms(covariates: np.ndarray, names: Sequence[Covariate], design: Design) -> list[Contrast]:
     """List the terms. A column's commonest category is the reference for its others."""
     references: dict[str, str] = {}
     for position in np.argsort(-covariates.sum(axis=0), kind="stable"):
@@ -103,11 +103,13 @@ def _terms(covariates: np.ndarray, names: Sequence[Covariate], design: Design) -
             step = 10.0 ** np.round(np.log10(design.spread[position]))
             if not np.nan_to_num(covariates[:, position] % 1).any():
                 step = max(step, 1.0)
-            terms.append(Term(position, column, f"per {step:g}", step / design.spread[position]))
+            terms.append(
+                Contrast(position, column, f"per {step:g}", step / design.spread[position])
+            )
         elif category != references[column]:
-            terms.append(Term(position, column, f"{category} against {references[column]}"))
+            terms.append(Contrast(position, column, f"{category} against {references[column]}"))
     for position, flagged in enumerate(design.flagged, start=len(names)):
-        terms.append(Term(position, names[flagged].column, "missing against the median"))
+        terms.append(Contrast(position, names[flagged].column, "missing against the median"))
     return terms
 
 

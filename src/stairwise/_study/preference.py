@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from stairwise._ordinal.decision import Decision
+from stairwise._ordinal.decision_rules import DecisionRules
 from stairwise._ordinal.decoders.registry import BUILT_IN, MAX_KAPPA
 from stairwise._ordinal.methods import Method, method_names
 from stairwise._ordinal.metrics.grades import grade_metrics
@@ -41,7 +41,7 @@ def decoder_order(method: Method, metric: str | None, decoder: str) -> int:
 
 
 def validation_draws(
-    decision: Decision,
+    decision: DecisionRules,
     decoder: str,
     outputs: np.ndarray,
     ranks: np.ndarray,

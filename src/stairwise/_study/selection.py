@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stairwise._cohort.splits import Partition
-from stairwise._ordinal.decision import Decision
+from stairwise._ordinal.decision_rules import DecisionRules
 from stairwise._ordinal.methods import Layout, Method
 from stairwise._ordinal.metrics import KAPPAS, LOWER_IS_BETTER
 from stairwise._ordinal.metrics.resampling import Resamples, mean_of_defined
@@ -51,7 +51,7 @@ class Candidate:
     backbone: str
     method: Method
     decoder: str
-    decisions: dict[str, Decision]
+    decisions: dict[str, DecisionRules]
     validation: float
 
     @property
@@ -82,7 +82,7 @@ def rank_candidates(
         outputs = np.concatenate(by_outer[partition.outer].val)
         by_target = Layout(method, cohort.num_levels).split(outputs)
         decisions = {
-            target: Decision.fit(
+            target: DecisionRules.fit(
                 method,
                 len(scale),
                 by_target[column],

@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
-from stairwise._ordinal.probability_decision import LEAST_PROBABILITY, Decision
+from stairwise._ordinal.decision import LEAST_PROBABILITY, Decision
 from stairwise.torch._ops import TORCH
 
 

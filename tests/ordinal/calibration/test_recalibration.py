@@ -8,7 +8,7 @@ from sklearn.metrics import cohen_kappa_score, log_loss
 
 from stairwise._ordinal.calibration.recalibration import recalibrate
 from stairwise._ordinal.calibration.temperature import FLOOR, Scaling
-from stairwise._ordinal.decision import Decision
+from stairwise._ordinal.decision_rules import DecisionRules
 from stairwise._ordinal.methods import get_method, method_names
 from stairwise._ordinal.ops import NUMPY
 
@@ -27,7 +27,7 @@ def site(rows, seed, bias=0.0):
 @pytest.fixture(scope="module")
 def original():
     outputs, ranks = site(2000, 0)
-    return Decision.fit(get_method("coral"), 5, outputs[0], ranks, **OPTIONS)
+    return DecisionRules.fit(get_method("coral"), 5, outputs[0], ranks, **OPTIONS)
 
 
 def test_the_scaling_of_the_mean_probability_is_recovered():
@@ -76,9 +76,9 @@ def test_an_absent_level_keeps_some_probability_and_the_ends_can_be_given(origin
 def test_every_method_gives_a_decision_that_can_be_saved(name):
     rng, method = np.random.default_rng(0), get_method(name)
     outputs, ranks = rng.normal(size=(2, 40, method.width(3))), rng.integers(3, size=40)
-    decision = Decision.fit(method, 3, outputs[0], ranks, costs=1 - np.eye(3), **OPTIONS)
+    decision = DecisionRules.fit(method, 3, outputs[0], ranks, costs=1 - np.eye(3), **OPTIONS)
     for labels in (ranks, np.ones(40, dtype=int), np.append(2, np.full(39, -1))):
         new = decision.recalibrated(100 * outputs, labels, **OPTIONS)
-        assert Decision.from_json(json.loads(json.dumps(new.to_json())), method, 3) == new
+        assert DecisionRules.from_json(json.loads(json.dumps(new.to_json())), method, 3) == new
         assert tuple(new.validation) == decision.decoders
     assert decision.recalibrated(outputs, np.full(40, -1), **OPTIONS) is decision

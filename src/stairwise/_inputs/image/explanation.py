@@ -14,7 +14,7 @@ from sklearn.utils.extmath import randomized_svd
 from torch import Tensor, nn
 from torch.nn import functional
 
-from stairwise._cache import Rows
+from stairwise._cache import CachedArrays
 from stairwise._inputs.base import Values
 from stairwise._inputs.evidence import Evidence, HeatMap
 from stairwise._inputs.explanation import Explainer, Scorer, ablation_effects
@@ -56,7 +56,7 @@ class BlurredCopies(ImageValues):
         # A region fades out at its edges, which a network would otherwise take for a finding.
         masks = (2 * _resize(torch.from_numpy(self.blurred).float(), side)).clamp(max=1).numpy()
         copies = [np.rint(sharp + mask * (soft - sharp)).astype(np.uint16) for mask in masks]
-        return Pixels(cast(Rows, copies), side)
+        return Pixels(cast(CachedArrays, copies), side)
 
 
 @dataclass(frozen=True)

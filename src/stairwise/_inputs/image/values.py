@@ -16,7 +16,7 @@ from typing import Self
 import numpy as np
 from PIL import Image
 
-from stairwise._cache import Rows
+from stairwise._cache import CachedArrays
 from stairwise._errors import SHOWN_OF_EACH_KIND, StairwiseError
 from stairwise._inputs.base import Preview, Reading, Values
 from stairwise._inputs.image.decoding import decode, read_file
@@ -42,7 +42,7 @@ class _Scratch:
 class Pixels:
     """Square images in the cache. `take` may be called from several threads."""
 
-    def __init__(self, rows: Rows, side: int) -> None:
+    def __init__(self, rows: CachedArrays, side: int) -> None:
         self._rows, self._side = rows, side
 
     def __len__(self) -> int:

@@ -23,7 +23,7 @@ SHARPNESS = 2.0
 # relative tolerance makes the lower level win, however a framework rounds.
 _TIE_TOLERANCE = 1 + 1e-6
 
-Rows = tuple[tuple[float, ...], ...]
+TargetVectors = tuple[tuple[float, ...], ...]
 
 
 class Encoding(Method):
@@ -106,7 +106,7 @@ class OwnEncoding(Encoding):
     """A user's encoding, from a function of K or from the tables of a saved model."""
 
     label: str = field(repr=False)
-    source: Callable[[int], ArrayLike] | tuple[Rows, ...] = field(repr=False)
+    source: Callable[[int], ArrayLike] | tuple[TargetVectors, ...] = field(repr=False)
     decoders: tuple[str, ...] = field(repr=False)
 
     def __post_init__(self) -> None:
@@ -137,7 +137,7 @@ class OwnEncoding(Encoding):
         matching = [rows for rows in self.source if len(rows) == num_levels]
         return self._checked((matching or self.source)[0], num_levels)
 
-    def _checked(self, rows: Rows, num_levels: int) -> np.ndarray:
+    def _checked(self, rows: TargetVectors, num_levels: int) -> np.ndarray:
         table = np.array(rows)
         lengths = np.linalg.norm(table, axis=1, keepdims=True)
         if len(table) != num_levels:
@@ -159,7 +159,7 @@ def _has_duplicates(table: np.ndarray) -> bool:
     return len(np.unique(table, axis=0)) < len(table)
 
 
-def as_rows(name: str, table: ArrayLike) -> Rows:
+def as_rows(name: str, table: ArrayLike) -> TargetVectors:
     """Validate a user's table and convert it to tuples. A flat list has one number per level."""
     try:
         array = np.asarray(table, dtype=float)

@@ -13,8 +13,8 @@ from stairwise._errors import StairwiseError
 from stairwise._ordinal.methods.base import BatchMethod, Method, ThresholdMethod
 from stairwise._ordinal.methods.readings import (
     TINY,
+    LossRows,
     LossWeights,
-    Rows,
     are_readings,
     row_per_reading,
     sum_per_case,
@@ -36,11 +36,11 @@ class _Block(NamedTuple):
         start, size = self.spans[name]
         return ops.reshape(_columns(x, start, self.targets * size), 1, (self.targets, size))
 
-    def rows(self, ops: Ops, rows: Rows, ranks: Array) -> Rows:
+    def rows(self, ops: Ops, rows: LossRows, ranks: Array) -> LossRows:
         """Select this block's outputs (..., targets, width) and labels, with `ranks` as ranks."""
         high = None if rows.high is None else _columns(rows.high, self.first, self.targets)
         outputs = self.select(ops, rows.outputs, "outputs")
-        return Rows(outputs, _columns(ranks, self.first, self.targets), high, rows.weights)
+        return LossRows(outputs, _columns(ranks, self.first, self.targets), high, rows.weights)
 
 
 def _columns(x: Array, start: int, count: int) -> Array:
@@ -163,7 +163,7 @@ class Layout:
             label_weights = label_weights * (rows if per_label else rows[..., None])
         return ranks, label_weights
 
-    def _contributions(self, ops: Ops, rows: Rows) -> Array:
+    def _contributions(self, ops: Ops, rows: LossRows) -> Array:
         ranks, label_weights = self.labels(ops, rows.outputs, rows.ranks, rows.weights)
         losses, denominators = [], []
         for block in self._blocks:
@@ -183,14 +183,14 @@ class Layout:
         denominator = ops.maximum(ops.sum(_joined(ops, denominators), (-2, -1)), TINY)
         return _joined(ops, losses) * (label_weights / denominator[..., None, None])
 
-    def _losses(self, ops: Ops, rows: Rows) -> Array:
+    def _losses(self, ops: Ops, rows: LossRows) -> Array:
         ranks, label_weights = self.labels(ops, rows.outputs, rows.ranks, rows.weights)
         parts = [
             self._block_losses(ops, block, block.rows(ops, rows, ranks)) for block in self._blocks
         ]
         return _joined(ops, parts) * label_weights
 
-    def _block_losses(self, ops: Ops, block: _Block, part: Rows) -> Array:
+    def _block_losses(self, ops: Ops, block: _Block, part: LossRows) -> Array:
         method, count = self.method, block.num_levels
         outputs, ranks, high, weights = part
         if (threshold_weights := weights.get("threshold_weights")) is None:
@@ -208,7 +208,7 @@ class Layout:
 
 
 def _per_label(
-    formula: Callable[[Ops, Rows], Array],
+    formula: Callable[[Ops, LossRows], Array],
     ops: Ops,
     outputs: Array,
     labels: Array,
@@ -217,5 +217,5 @@ def _per_label(
     """Apply a formula to plain ranks, or to each reading and then add up each label's readings."""
     outputs = ops.widen(outputs)
     if not are_readings(labels, outputs):
-        return formula(ops, Rows(outputs, labels, None, weights))
+        return formula(ops, LossRows(outputs, labels, None, weights))
     return sum_per_case(ops, formula(ops, row_per_reading(ops, outputs, labels, weights)), labels)

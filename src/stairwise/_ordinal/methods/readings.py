@@ -33,7 +33,7 @@ class LossWeights(TypedDict, total=False):
     reading_weights: Array | None
 
 
-class Rows(NamedTuple):
+class LossRows(NamedTuple):
     """Outputs (..., rows, width) with one label per row and target, (..., rows, T)."""
 
     outputs: Array
@@ -48,7 +48,7 @@ def are_readings(labels: Array, outputs: Array) -> bool:
     return len(labels.shape) == len(outputs.shape) + 2
 
 
-def row_per_reading(ops: Ops, outputs: Array, readings: Array, weights: LossWeights) -> Rows:
+def row_per_reading(ops: Ops, outputs: Array, readings: Array, weights: LossWeights) -> LossRows:
     """Repeat each case's outputs for its R readings, which gives N * R rows."""
     targets, count, ends = readings.shape[-3:]
     low, high = readings[..., 0], ops.maximum(readings[..., -1], 0)
@@ -68,7 +68,7 @@ def row_per_reading(ops: Ops, outputs: Array, readings: Array, weights: LossWeig
         return ops.reshape(side_by_side, 2, (-1, targets))
 
     repeated = ops.concat([outputs for _ in range(count)])
-    return Rows(
+    return LossRows(
         outputs=ops.reshape(repeated, 2, (-1, outputs.shape[-1])),
         ranks=as_rows(low),
         high=as_rows(high) if ends == 2 else None,

@@ -1,0 +1,291 @@
+"""The calibration, decoders and conformal interval that turn one target's outputs into levels."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from stairwise._errors import StairwiseError, unknown
+from stairwise._ordinal.calibration import conformal
+from stairwise._ordinal.calibration.recalibration import recalibrate
+from stairwise._ordinal.calibration.temperature import Scaling
+from stairwise._ordinal.decoders import cut_points
+from stairwise._ordinal.decoders.max_kappa import fit_ratio, least_cost
+from stairwise._ordinal.decoders.registry import (
+    MAX_KAPPA,
+    PAPER_DECODERS,
+    REGISTERED,
+    decoder_names,
+)
+from stairwise._ordinal.decoders.rules import RULES
+from stairwise._ordinal.methods import Method
+from stairwise._ordinal.metrics.grades import grade_metrics
+from stairwise._ordinal.metrics.probabilities import row_losses
+from stairwise._ordinal.metrics.resampling import Resamples
+from stairwise._ordinal.metrics.weights import disagreement, level_matrix
+from stairwise._ordinal.ops import NUMPY, Array, Ops
+
+CROSS_FITS = 5
+# When decoders are refitted on this many rows, labels and calibrated probabilities count equally.
+SMOOTHING_ROWS = 500
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Fitted(BaseModel):
+    """The parameters that a decision learns from validation rows, as they are saved."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    scale: float = Field(gt=0)
+    shift: tuple[float, ...]
+    floor: float = Field(lt=0)
+    interval_mass: Share
+    prior: tuple[Share, ...]
+    ratios: dict[str, float]
+    cuts: tuple[float, ...]
+    costs: tuple[tuple[float, ...], ...] | None
+
+
+@dataclass(frozen=True)
+class DecisionRules:
+    """One target's calibration, decoders and conformal interval.
+
+    `validation` is each decoder's score on the rows that were fitted. It is not saved.
+    """
+
+    method: Method
+    num_levels: int
+    fitted: Fitted
+    validation: dict[str, float] = field(default_factory=dict, compare=False)
+
+    @classmethod
+    def fit(
+        cls,
+        method: Method,
+        num_levels: int,
+        outputs: np.ndarray,
+        ranks: np.ndarray,
+        *,
+        metric: str,
+        coverage: float,
+        costs: Any = None,
+        groups: np.ndarray | None = None,
+    ) -> DecisionRules:
+        """Fit on out-of-fold `outputs` (rows, width). Rows of rank -1 are skipped."""
+        costs = None if costs is None else level_matrix(costs, num_levels, "--costs")
+        known = ranks >= 0
+        outputs, ranks = outputs[known].astype(float), ranks[known].astype(np.int64)
+        log_probabilities = method.log_probabilities(NUMPY, outputs, num_levels)
+        scaling = Scaling.fit(log_probabilities, ranks)
+        p = scaling.apply(NUMPY, log_probabilities)
+        truth = np.eye(num_levels)[ranks]
+        score = cut_points.expected_rank(NUMPY, p)
+        fitted = Fitted(
+            scale=scaling.scale,
+            shift=scaling.shift,
+            floor=scaling.floor,
+            interval_mass=conformal.fit_mass(p, ranks, coverage),
+            prior=(truth.sum(axis=0) / max(len(ranks), 1)).tolist(),
+            ratios={
+                name: fit_ratio(p, truth, disagreement(num_levels, weights)) if len(p) else 0.0
+                for name, weights in MAX_KAPPA.items()
+            },
+            cuts=tuple(cut_points.fit_cuts(score, ranks, num_levels, metric, costs).tolist()),
+            costs=None if costs is None else costs.tolist(),
+        )
+        decision = cls(method, num_levels, fitted)
+        groups = np.arange(len(ranks)) if groups is None else np.asarray(groups)[known]
+        return replace(decision, validation=decision._validate(outputs, p, ranks, groups, metric))
+
+    def recalibrated(
+        self,
+        outputs: np.ndarray,
+        ranks: np.ndarray,
+        *,
+        metric: str,
+        coverage: float,
+        groups: np.ndarray | None = None,
+    ) -> DecisionRules:
+        """Refit the calibration, decoders and interval on a new site's cases.
+
+        The decoders `argmax`, `l1` and `dot` read raw outputs, so their grades do not change.
+
+        Args:
+            outputs: The raw outputs of every member, (members, rows, width).
+            ranks: The true ranks. A rank of -1 is skipped.
+            metric: The metric for which the cut points are tuned and the decoders are scored.
+            coverage: The share of true levels that the intervals should hold.
+            groups: Each row's group, for cross-fitting the score of the cut points.
+
+        Returns:
+            A new decision with the same costs, or this one if no row has a label.
+        """
+        known, k = ranks >= 0, self.num_levels
+        if not known.any():
+            return self
+        outputs, ranks = outputs[:, known].astype(float), ranks[known].astype(np.int64)
+        log_probabilities = self.method.log_probabilities(NUMPY, outputs, k)
+        scaling = recalibrate(self._scaling, log_probabilities, ranks)
+        p = scaling.apply(NUMPY, log_probabilities).mean(axis=0)
+        # Decoders tuned on a few labels follow their noise, so shrink the labels towards `p`.
+        label_weight = len(ranks) / (len(ranks) + SMOOTHING_ROWS)
+        truth = label_weight * np.eye(k)[ranks] + (1 - label_weight) * p
+        score = cut_points.expected_rank(NUMPY, p)
+        cuts = cut_points.refit_cuts(np.array(self.fitted.cuts), score, truth, metric, self.costs)
+        fitted = Fitted(
+            scale=scaling.scale,
+            shift=scaling.shift,
+            floor=scaling.floor,
+            interval_mass=conformal.fit_mass(p, ranks, coverage),
+            prior=truth.mean(axis=0).clip(0, 1).tolist(),
+            ratios={
+                name: fit_ratio(p, truth, disagreement(k, weights))
+                for name, weights in MAX_KAPPA.items()
+            },
+            cuts=tuple(cuts.tolist()),
+            costs=self.fitted.costs,
+        )
+        decision = replace(self, fitted=fitted)
+        groups = np.arange(len(ranks)) if groups is None else np.asarray(groups)[known]
+        validation = decision._validate(outputs.mean(axis=0), p, ranks, groups, metric)
+        return replace(decision, validation=validation)
+
+    @property
+    def _scaling(self) -> Scaling:
+        return Scaling(self.fitted.scale, self.fitted.shift, self.fitted.floor)
+
+    @property
+    def decoders(self) -> tuple[str, ...]:
+        return decoder_names(self.method, costs=self.fitted.costs is not None)
+
+    @property
+    def costs(self) -> np.ndarray | None:
+        return None if self.fitted.costs is None else np.array(self.fitted.costs)
+
+    def calibrated(self, outputs: Array, ops: Ops = NUMPY) -> Array:
+        """Convert raw outputs (..., width) to calibrated probabilities (..., levels)."""
+        log_p = self.method.log_probabilities(ops, _as_float64(ops, outputs), self.num_levels)
+        return self._scaling.apply(ops, log_p)
+
+    def probabilities(self, outputs: Array, ops: Ops = NUMPY) -> Array:
+        """Average the members' calibrated probabilities, from outputs (members, rows, width)."""
+        return self.calibrated(outputs, ops).mean(0)
+
+    def decode(self, outputs: Array, decoder: str, ops: Ops = NUMPY) -> Array:
+        """Predict the ensemble's ranks (rows,) from outputs (members, rows, width)."""
+        mean = _as_float64(ops, outputs).mean(0)
+        return self.decide(mean, self.probabilities(outputs, ops), decoder, ops)
+
+    def decide(self, outputs: Array, probabilities: Array, decoder: str, ops: Ops = NUMPY) -> Array:
+        """Predict ranks from one model's outputs (rows, width) and calibrated probabilities."""
+        fitted, k = self.fitted, self.num_levels
+        if decoder in PAPER_DECODERS:
+            return self.method.decode(ops, outputs, k, decoder)
+        self._check_decoder(decoder)
+        if decoder in RULES:
+            return RULES[decoder](ops, probabilities)
+        if decoder in MAX_KAPPA:
+            offset = fitted.ratios[decoder] * np.array(fitted.prior)
+            return least_cost(ops, probabilities, disagreement(k, MAX_KAPPA[decoder]), offset)
+        if decoder == "cost":
+            return least_cost(ops, probabilities, np.array(fitted.costs))
+        if decoder == "cut-points":
+            score = cut_points.expected_rank(ops, probabilities)
+            return cut_points.cut(ops, score, np.array(fitted.cuts))
+        if ops is not NUMPY:
+            raise StairwiseError(
+                f"The decoder {decoder!r} is a Python function and cannot be exported. "
+                "Choose a built-in one with --decoder, and apply yours to the probabilities."
+            )
+        registered = REGISTERED[decoder]
+        return registered(outputs if registered.outputs_of else probabilities, k)
+
+    def interval(
+        self, probabilities: np.ndarray, predicted: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the conformal interval of ranks, widened to include `predicted` (..., rows)."""
+        low, high = conformal.bounds(probabilities, self.fitted.interval_mass)
+        return np.minimum(low, predicted), np.maximum(high, predicted)
+
+    def to_json(self) -> dict[str, Any]:
+        return self.fitted.model_dump(mode="json")
+
+    @classmethod
+    def from_json(cls, saved: object, method: Method, num_levels: int) -> DecisionRules:
+        damaged = "The model's calibration is damaged ({}). Copy the model again, or refit it."
+        try:
+            fitted = Fitted.model_validate(saved)
+        except ValidationError as error:
+            first = error.errors()[0]
+            where = ".".join(map(str, first["loc"]))
+            raise StairwiseError(damaged.format(f"{where}: {first['msg']}")) from None
+        sizes = {len(fitted.shift), len(fitted.prior), len(fitted.cuts) + 1}
+        if fitted.costs is not None:
+            sizes |= {len(fitted.costs), *map(len, fitted.costs)}
+        if sizes != {num_levels}:
+            raise StairwiseError(damaged.format(f"it does not fit a scale of {num_levels} levels"))
+        if fitted.ratios.keys() != MAX_KAPPA.keys() or list(fitted.cuts) != sorted(fitted.cuts):
+            raise StairwiseError(damaged.format("a decoder is missing or out of order"))
+        return cls(method, num_levels, fitted)
+
+    def _check_decoder(self, decoder: str) -> None:
+        if decoder in self.decoders:
+            return
+        if decoder == "cost":
+            raise StairwiseError("The decoder 'cost' needs a model that was fitted with --costs.")
+        raise StairwiseError(
+            f"{unknown('decoder', decoder, self.decoders)} If it is your own, "
+            "register it for this method first, with stairwise.register_decoder."
+        )
+
+    def validation_ranks(
+        self,
+        outputs: np.ndarray,
+        p: np.ndarray,
+        ranks: np.ndarray,
+        groups: np.ndarray,
+        metric: str,
+        decoder: str,
+    ) -> np.ndarray:
+        """Predict the rows that this decision was fitted on, as its `validation` scores them."""
+        if decoder == "cut-points":
+            return self._cross_fitted_cuts(p, ranks, groups, metric)
+        return self.decide(outputs, p, decoder)
+
+    def _validate(
+        self, outputs: np.ndarray, p: np.ndarray, ranks: np.ndarray, groups: np.ndarray, metric: str
+    ) -> dict[str, float]:
+        """Score every decoder by `metric` on the validation rows."""
+        if not len(ranks):
+            return dict.fromkeys(self.decoders, np.nan)
+        if metric in ("bce", "emd"):
+            return dict.fromkeys(self.decoders, float(row_losses(ranks, p)[metric].mean()))
+        given = [
+            self.validation_ranks(outputs, p, ranks, groups, metric, decoder)
+            for decoder in self.decoders
+        ]
+        sample = Resamples.none(len(ranks))
+        scores = grade_metrics(ranks, np.stack(given), self.num_levels, sample, self.costs)
+        return dict(zip(self.decoders, scores[metric][:, 0].tolist(), strict=True))
+
+    def _cross_fitted_cuts(
+        self, p: np.ndarray, ranks: np.ndarray, groups: np.ndarray, metric: str
+    ) -> np.ndarray:
+        """Cross-fit the cut points, so that their validation score is not optimistic."""
+        score = cut_points.expected_rank(NUMPY, p)
+        fold = np.unique(groups, return_inverse=True)[1] % CROSS_FITS
+        given = np.empty_like(ranks)
+        for held_out in (fold == index for index in np.unique(fold)):
+            cuts = cut_points.fit_cuts(
+                score[~held_out], ranks[~held_out], self.num_levels, metric, self.costs
+            )
+            given[held_out] = cut_points.cut(NUMPY, score[held_out], cuts)
+        return given
+
+
+def _as_float64(ops: Ops, outputs: Array) -> Array:
+    """Use float64 in NumPy, so that a study and a loaded model round in the same way."""
+    return np.asarray(outputs, dtype=float) if ops is NUMPY else outputs
