@@ -13,7 +13,7 @@ from stairwise._sheets.sheet import Sheet
 
 log = logging.getLogger("stairwise")
 
-GRADES = "grades.csv"
+GRADES, DOUBTS = "grades.csv", "doubts.csv"
 ERROR_COLUMN, ROW_COLUMN, SPLIT_COLUMN = "stairwise_error", "stairwise_row", "stairwise_split"
 UNFAMILIAR_COLUMN = "stairwise_unfamiliar"
 

@@ -11,7 +11,7 @@ from stairwise._model.familiarity import Familiarity
 from stairwise._model.grader import Grader
 from stairwise._model.history import History, own_scores, summarise
 from stairwise._model.known_cases import KnownCases
-from stairwise._study.features import embedder
+from stairwise._study.features import Embedder
 from stairwise._study.plan import Plan
 
 
@@ -40,7 +40,7 @@ def model_history(plan: Plan, backbone: str, results: pd.DataFrame | None) -> Hi
 def with_familiarity(plan: Plan, grader: Grader) -> Grader:
     """Summarise the first fold, since a fine-tuned model's encoder is that fold's."""
     encoder, fold = grader.predictor.encoder, plan.data.partitions[-1].folds[0]
-    values, embed = plan.data.cohort.values, embedder(plan, encoder)
+    values, embed = plan.data.cohort.values, Embedder(plan, encoder)
     return replace(
         grader, familiarity=Familiarity.learn(grader.input, values, encoder, fold, embed)
     )

@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from stairwise._files import check_replaceable, write_text
-from stairwise._model.grades import GRADES, with_sheet_rows
+from stairwise._model.grades import DOUBTS, GRADES, with_sheet_rows
 from stairwise._sheets.sheet import Sheet
 from stairwise._sheets.writing import write_sheet
 from stairwise._study.saved import SUMMARY, Summary, table_path
@@ -23,7 +23,7 @@ def write_skipped(out: Path, skipped: Mapping[int, str], sheet: Sheet) -> None:
 def write_tables(out: Path, tables: Mapping[str, pd.DataFrame], sheet: Sheet) -> None:
     """Remove the summary, and write the tables."""
     # A sheet that is open in Excel must stop the work while the earlier results are still whole.
-    for path in (out / GRADES, table_path(out, "results"), *out.glob("tables/*.csv")):
+    for path in (out / GRADES, out / DOUBTS, table_path(out, "results"), *out.glob("tables/*.csv")):
         check_replaceable(path)
     (out / SUMMARY).unlink(missing_ok=True)
     for name, table in tables.items():

@@ -14,10 +14,11 @@ from stairwise._cohort.counts import level_counts, split_table
 from stairwise._files import write_text
 from stairwise._model.folder import save_model
 from stairwise._model.grader import Grader
-from stairwise._model.grades import GRADES
+from stairwise._model.grades import DOUBTS, GRADES
 from stairwise._model.overlap import KNOWN_CASES
 from stairwise._options.base import warn_unused
 from stairwise._sheets.writing import write_output, write_sheet
+from stairwise._study.doubts import doubtful_labels
 from stairwise._study.held_out import held_out_grades, operating_points
 from stairwise._study.history import known_cases, model_history
 from stairwise._study.importance import importance_tables
@@ -55,6 +56,8 @@ def run_study(plan: Plan) -> None:
     write_tables(out, tables, data.sheet)
     write_outputs(out / "predictions.parquet", trainings.runs, data)
     write_output(held_out_grades(trainings.runs, data, chosen, results.tested), out / GRADES)
+    doubts = doubtful_labels(plan, trainings.runs, chosen, results.tested, grader)
+    write_output(doubts, out / DOUBTS)
     if plan.options.input.guessable and (known := known_cases(plan)):
         write_text(out / KNOWN_CASES, known.model_dump_json())
     save_grader(plan, grader, out / "model")
