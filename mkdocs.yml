@@ -35,6 +35,7 @@ nav:
       - how-to/validate.md
       - how-to/report.md
       - how-to/explain.md
+      - how-to/trust.md
       - how-to/score.md
       - how-to/own-network.md
       - how-to/extend.md

@@ -11,7 +11,7 @@ from torch import Tensor
 from stairwise._cohort.splits import Fold, make_folds
 from stairwise._learners.base import Predictor
 from stairwise._learners.embeddings import SHARD_ROWS
-from stairwise._learners.linear_heads import PENALTIES, fit_linear_heads
+from stairwise._learners.linear_heads import fit_linear_heads
 from stairwise._networks.reducer import Reducer
 from stairwise._ordinal.methods import Layout, get_method
 from stairwise._ordinal.ops import NUMPY
@@ -22,7 +22,8 @@ FOLDS = 5
 FEWEST_GROUPS = 2 * FOLDS
 # These bound the time: the cases that a head learns from, and those that give the components.
 HEAD_CASES, REDUCER_CASES = 5000, 1000
-COMPONENTS = 128
+COMPONENTS = 256
+PENALTIES = (1.0, 0.1, 0.01)
 
 
 def probe_probabilities(
@@ -45,7 +46,7 @@ def probe_probabilities(
         Fold(*(generator.permutation(side)[:HEAD_CASES] for side in (fold.train, fold.val)))
         for fold in folds
     ]
-    heads, loss = fit_linear_heads(features, ranks, samples, layout, penalties=PENALTIES[3::2])
+    heads, loss = fit_linear_heads(features, ranks, samples, layout, penalties=PENALTIES)
     if not math.isfinite(loss):
         return {}
     outputs = np.empty((len(positions), layout.width))
@@ -67,4 +68,4 @@ def _features(
     if reducer is None:
         reducer = Reducer.fit(embed(generator.permutation(positions)[:REDUCER_CASES]), COMPONENTS)
     parts = np.split(positions, range(SHARD_ROWS, len(positions), SHARD_ROWS))
-    return torch.cat([reducer(embed(part)) for part in parts])
+    return torch.cat([reducer(embed(part))[:, :COMPONENTS] for part in parts])
