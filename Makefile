@@ -52,5 +52,5 @@ bench: .venv/installed-all
 	touch $@
 
 .venv/installed-all: .venv/installed-test
-	$(INSTALL) --editable ".[cluster,keras,onnx,text]" --group slow
+	$(INSTALL) --editable ".[cluster,keras,onnx,serve,text]" --group slow
 	touch $@

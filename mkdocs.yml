@@ -36,6 +36,7 @@ nav:
       - how-to/report.md
       - how-to/explain.md
       - how-to/trust.md
+      - how-to/serve.md
       - how-to/score.md
       - how-to/own-network.md
       - how-to/extend.md

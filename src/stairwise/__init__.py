@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from stairwise._api.models import export, load, predict
     from stairwise._api.report import report
     from stairwise._api.score import score
+    from stairwise._api.serve import serve
     from stairwise._api.train import compare, fit
     from stairwise._errors import StairwiseError
     from stairwise._estimator import OrdinalClassifier, TrainedClassifier, kappa_scorer
@@ -56,6 +57,7 @@ __all__ = [
     "register_method",
     "report",
     "score",
+    "serve",
 ]
 
 _HOMES = {
@@ -67,6 +69,7 @@ _HOMES = {
     "_api.models": ("export", "load", "predict"),
     "_api.report": ("report",),
     "_api.score": ("score",),
+    "_api.serve": ("serve",),
     "_api.train": ("compare", "fit"),
     "_ordinal.decoders": ("register_decoder",),
     "_errors": ("StairwiseError",),

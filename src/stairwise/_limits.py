@@ -19,3 +19,9 @@ INFERRED_LEVELS = 101
 
 IMAGE_BYTES = 512 * MEGABYTE
 IMAGE_PIXELS = 80_000_000
+
+REQUEST_BYTES = 128 * MEGABYTE
+"""Applies to the whole body of one request to `stairwise serve`."""
+REQUEST_FILES = 1000
+REQUEST_ROWS = 100_000
+"""Applies to rows that are sent as JSON."""

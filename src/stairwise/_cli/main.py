@@ -167,6 +167,17 @@ def export(model: str, out: str, decoder: str | None) -> None:
 
 
 @app.command()
+@model_folder
+@click.option("--host", default="127.0.0.1", help="The address. Any but loopback needs a token.")
+@click.option("--port", default=8000, help="The port; 0 takes a free one. Default: 8000.")
+@other_decoder
+@click.option("--device", default="auto", help="cpu, cuda, cuda:1 or mps.")
+def serve(**options: Any) -> None:
+    """Grade with a saved model on a local page, and through a JSON API."""
+    stairwise.serve(**options)
+
+
+@app.command()
 def methods() -> None:
     """List the methods, and the decoders that suit each."""
     printing.print_methods(stairwise.methods(networks_only=False))

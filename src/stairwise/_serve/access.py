@@ -1,0 +1,138 @@
+"""Decide which requests the server answers: by their host, origin, token and size."""
+
+from __future__ import annotations
+
+import ipaddress
+import os
+import re
+import secrets
+import socket
+from dataclasses import dataclass
+from typing import Self
+
+from fastapi import HTTPException, Request
+from fastapi.responses import JSONResponse
+from starlette.datastructures import MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from stairwise import _limits
+from stairwise._errors import StairwiseError
+
+TOKEN_VARIABLE = "STAIRWISE_TOKEN"
+HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": "default-src 'none'; frame-ancestors 'none'",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+_HOST = re.compile(r"(?:\[(?P<ipv6>[0-9a-f:.]+)\]|(?P<name>[\w.-]+))(?::[0-9]+)?")
+
+
+@dataclass(frozen=True)
+class Access:
+    """Who may use the server.
+
+    Attributes:
+        is_loopback: Whether only this machine can connect.
+        names: The host names that a request may use, beside IP addresses.
+        token: What every request must carry, or "" if none is needed.
+    """
+
+    is_loopback: bool
+    names: frozenset[str]
+    token: str
+
+    @classmethod
+    def on(cls, address: str, host: str) -> Self:
+        """Give the rules for a server on the IP `address`, which the user named as `host`."""
+        is_loopback = ipaddress.ip_address(address).is_loopback
+        names, token = {"localhost", host.lower()}, os.environ.get(TOKEN_VARIABLE, "").strip()
+        if not re.fullmatch("[!-~]*", token):
+            raise StairwiseError(
+                f"{TOKEN_VARIABLE} is sent in a header, so write it in ASCII and without spaces."
+            )
+        if not is_loopback:
+            names.add(socket.gethostname().lower())
+            token = token or secrets.token_urlsafe(32)
+        return cls(is_loopback, frozenset(names), token)
+
+    def check(self, request: Request) -> None:
+        """Raise an HTTPException if the request must be refused."""
+        host = request.headers.get("host", "").lower()
+        if not self._is_own(host):
+            raise HTTPException(
+                403, "This server does not answer to that host name. Use the address it printed."
+            )
+        origin = request.headers.get("origin")
+        if origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}"):
+            raise HTTPException(403, "This server does not answer the pages of another origin.")
+        if self.token and not secrets.compare_digest(_token(request), self.token.encode()):
+            raise HTTPException(
+                401,
+                "This server needs its token. Open the page as /?token=TOKEN, or send the header "
+                "'Authorization: Bearer TOKEN'.",
+                {"WWW-Authenticate": "Bearer"},
+            )
+        length = request.headers.get("content-length", "")
+        _check_size(int(length) if length.isdecimal() else 0)
+
+    def _is_own(self, host: str) -> bool:
+        """Refuse other names, since a website can point a name of its own at this machine."""
+        parts = _HOST.fullmatch(host)
+        name = (parts["ipv6"] or parts["name"]) if parts else ""
+        try:
+            return ipaddress.ip_address(name).is_loopback or not self.is_loopback
+        except ValueError:
+            return bool(name) and name in self.names
+
+
+class Gate:
+    """Middleware that applies `Access` before a body is read, and counts the body as it comes."""
+
+    def __init__(self, app: ASGIApp, access: Access) -> None:
+        self._app, self._access = app, access
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        received = 0
+
+        async def receive_within_limit() -> Message:
+            nonlocal received
+            message = await receive()
+            received += len(message.get("body", b""))
+            _check_size(received)
+            return message
+
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                for name, value in HEADERS.items():
+                    headers.setdefault(name, value)
+            await send(message)
+
+        app = self._app
+        try:
+            self._access.check(Request(scope))
+        except HTTPException as refusal:
+            app = JSONResponse({"detail": refusal.detail}, refusal.status_code, refusal.headers)
+        await app(scope, receive_within_limit, send_with_headers)
+
+
+def too_large() -> str:
+    limit = _limits.REQUEST_BYTES / _limits.MEGABYTE
+    return f"The upload is over the limit of {limit:g} MB. Send it in several parts."
+
+
+def _check_size(size: int) -> None:
+    if size > _limits.REQUEST_BYTES:
+        raise HTTPException(413, too_large())
+
+
+def _token(request: Request) -> bytes:
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    if scheme.lower() == "bearer":
+        return token.strip().encode()
+    # A browser cannot add a header to a link, so the page alone takes the token in its address.
+    return request.query_params.get("token", "").encode() if request.scope["path"] == "/" else b""

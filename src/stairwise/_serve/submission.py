@@ -1,0 +1,152 @@
+"""Read the cases out of a request. Nothing in a request is ever used as a path."""
+
+from __future__ import annotations
+
+import io
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+from fastapi import HTTPException, Request
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from starlette.datastructures import UploadFile
+
+from stairwise import _limits
+from stairwise._errors import StairwiseError
+from stairwise._keywords import PredictKeywords
+from stairwise._model.new_cases import Cases
+from stairwise._serve.intake import Intake
+from stairwise._sheets.folders import is_image_name
+from stairwise._sheets.formats import check_shape
+
+Row = dict[str, str | bool | int | float | None]
+FIELD_PREFIX = "column-"
+_SUFFIX = re.compile(r"(\.[a-z0-9]{1,8})?(\.gz)?\Z")
+
+
+class JsonBody(BaseModel):
+    """Rows as objects whose keys are the model's columns, and events for a time-series model."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    rows: list[Row] = Field(min_length=1, max_length=_limits.REQUEST_ROWS, fail_fast=True)
+    events: list[Row] = Field([], max_length=_limits.EVENT_ROWS, fail_fast=True)
+
+
+class Upload(NamedTuple):
+    """`name` is only shown, and tells a sheet's format by its suffix."""
+
+    name: str
+    content: bytes
+
+
+@dataclass(frozen=True)
+class Submission:
+    """The cases of one request."""
+
+    files: Sequence[Upload] = ()
+    rows: Sequence[Row] = ()
+    event_files: Sequence[Upload] = ()
+    event_rows: Sequence[Row] = ()
+
+    def open(self, intake: Intake, folder: Path) -> tuple[Cases, PredictKeywords]:
+        """Return the source and the options for `predict`. Sheets are written to `folder`."""
+        has_events = bool(self.event_files or self.event_rows)
+        if has_events != intake.takes_events:
+            raise StairwiseError(
+                "This model grades time series. Send their events too, as 'events'."
+                if intake.takes_events
+                else "This model does not grade time series. Leave the events out."
+            )
+        if intake.takes_images:
+            if not self.files:
+                raise StairwiseError(
+                    "This model grades images, and the server opens no path. Send each image as "
+                    "a multipart part called 'file'."
+                )
+            return [_as_open_file(upload) for upload in self.files], {}
+        source = _table(self.files, self.rows, folder / "sheet")
+        if has_events:
+            return source, {"events": _table(self.event_files, self.event_rows, folder / "events")}
+        return source, {}
+
+
+async def read_submission(request: Request, intake: Intake) -> Submission:
+    media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+    if media_type == "application/json":
+        return _from_json(await request.body())
+    if media_type != "multipart/form-data":
+        raise HTTPException(415, "Send multipart/form-data with 'file' parts, or application/json.")
+    uploads: dict[str, list[Upload]] = {"file": [], "events": []}
+    typed = {}
+    async with request.form(
+        max_files=_limits.REQUEST_FILES,
+        max_fields=_limits.SHEET_COLUMNS,
+        max_part_size=_limits.CELL_CHARACTERS,
+    ) as parts:
+        for name, part in parts.multi_items():
+            if isinstance(part, UploadFile) and name in uploads:
+                uploads[name].append(Upload(_base_name(part.filename), await part.read()))
+            elif isinstance(part, str) and name.startswith(FIELD_PREFIX):
+                typed[name] = part
+            else:
+                raise HTTPException(
+                    422, "Every part must be a file, with a file name, called 'file' or 'events'."
+                )
+    rows = [_typed_row(typed, intake)] if typed else []
+    return Submission(uploads["file"], rows, uploads["events"])
+
+
+def _from_json(content: bytes) -> Submission:
+    try:
+        body = JsonBody.model_validate_json(content)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        place = ".".join(map(str, fault["loc"][:3])) or "The body"
+        raise HTTPException(
+            422,
+            f'{place}: {fault["msg"]}. Send {{"rows": [...]}}, with an object of texts, numbers '
+            "and nulls for each case.",
+        ) from None
+    return Submission(rows=body.rows, event_rows=body.events)
+
+
+def _typed_row(typed: Mapping[str, str], intake: Intake) -> Row:
+    """Read the page's form. Its fields are numbered, since a column's name can be any text."""
+    row: Row = {}
+    for number, field in enumerate(intake.fields):
+        row[field.column] = cell = typed.get(f"{FIELD_PREFIX}{number}", "")
+        if field.form == "number":
+            # A browser sends a decimal point, whatever the mark of the model's training sheet.
+            with suppress(ValueError):
+                row[field.column] = float(cell)
+    return row
+
+
+def _base_name(name: str | None) -> str:
+    return re.split(r"[/\\]", name or "")[-1][-255:]
+
+
+def _as_open_file(upload: Upload) -> io.BytesIO:
+    file = io.BytesIO(upload.content)
+    file.name = upload.name
+    return file
+
+
+def _table(files: Sequence[Upload], rows: Sequence[Row], stem: Path) -> Path | pd.DataFrame:
+    if len(files) + bool(rows) != 1:
+        raise StairwiseError(f"Send the {stem.name} once: as one file, or as rows.")
+    if rows:
+        check_shape("the request", len(rows), len(set().union(*rows)), _limits.EVENT_ROWS)
+        return pd.DataFrame(rows, dtype=object)
+    name, content = files[0]
+    suffix = _SUFFIX.search(name.lower())
+    path = stem.with_name(stem.name + (suffix[0] if suffix else ""))
+    path.write_bytes(content)
+    if is_image_name(path):
+        raise StairwiseError(f"{name} is an image, but this model reads a sheet, such as a .csv.")
+    return path
