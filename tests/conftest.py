@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -58,6 +59,16 @@ def image_study(phantom_sheet, image_options, tmp_path_factory):
 
     out = tmp_path_factory.mktemp("studies") / "images"
     return stairwise.compare(phantom_sheet, out=out, methods="condor,gaussian", **image_options)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    api = pytest.importorskip("playwright.sync_api")
+    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    if program is None:
+        pytest.skip("chromium is not on the PATH")
+    with api.sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)
 
 
 @pytest.fixture

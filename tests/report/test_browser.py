@@ -1,4 +1,3 @@
-import shutil
 from xml.etree import ElementTree
 
 import docx
@@ -17,16 +16,6 @@ CLIPPED_LABELS = """[...document.querySelectorAll('svg text')].filter(text => {
     return own.left < frame.left - 1 || own.right > frame.right + 1
         || own.top < frame.top - 1 || own.bottom > frame.bottom + 1;
 }).map(text => text.textContent)"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    api = pytest.importorskip("playwright.sync_api")
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
-    if program is None:
-        pytest.skip("chromium is not on the PATH")
-    with api.sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ MARKUP = "<img src=x onerror=alert(1)><b>bold"
 DROP = """([name, bytes]) => {
     const dataTransfer = new DataTransfer();
     dataTransfer.items.add(new File([new Uint8Array(bytes)], name));
-    document.querySelector('h1').dispatchEvent(new DragEvent('drop', {dataTransfer, bubbles: true}));
+    document.body.dispatchEvent(new DragEvent('drop', {dataTransfer, bubbles: true}));
 }"""
 
 
