@@ -143,6 +143,16 @@ def test_the_module_is_a_trainable_copy_that_computes_what_the_model_does(name):
     assert np.array_equal(probabilities(model.predict(source, **options)), before)
 
 
+def test_a_model_with_no_network_embeds_as_the_columns_that_it_reads(table, no_report, tmp_path):
+    options = {"features": "a,b", "target": "grade", "folds": 2, "method": "proportional-odds"}
+    model = stairwise.fit(table, out=tmp_path / "model", **options)
+    features, module = model.embed(table), model.module()
+    assert features.shape == (len(table), 2)
+    assert np.array_equal(features[:, 0].argsort(), table["a"].argsort())
+    computed = module(*module.prepare(table))["grade"].numpy()
+    assert computed == pytest.approx(probabilities(model.predict(table)), abs=1e-5)
+
+
 def test_predict_prints_the_grades_when_no_file_is_named(cli, model, tmp_path):
     target = next(iter(model.levels))
     level = model.predict(IMAGES[0])[f"{target}_predicted"].item()

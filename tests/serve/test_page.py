@@ -79,6 +79,7 @@ def test_images_are_chosen_or_dropped_and_a_bad_one_is_refused(visit, model_of, 
 
 def test_a_typed_text_stays_text(visit, model_of):
     page, text = visit("text-model"), f"=Right lung hazy {MARKUP}"
+    assert "no summary of its training cases" in page.inner_text("header")
     page.keyboard.press("Tab")
     page.keyboard.insert_text(text)
     page.keyboard.press("Tab")
@@ -94,11 +95,18 @@ def test_a_form_and_a_sheet_show_their_flags(visit, table, table_options, no_rep
     options = table_options | {"flag_from": "2", "sensitivity": 0.9}
     model = stairwise.fit(table, out=tmp_path / "model", **options)
     page = visit(model)
+    assert "no summary" not in page.inner_text("header")
     page.get_by_label("a", exact=True).fill("1.5")
     page.get_by_label("site", exact=True).select_option("north")
-    page.get_by_label("b", exact=True).press("Enter")
-    assert_shows(page, model.predict(pd.DataFrame({"a": [1.5], "b": [None], "site": ["north"]})))
+    page.get_by_label("b", exact=True).fill("0.25")
+    page.keyboard.press("Enter")
+    assert_shows(page, model.predict(pd.DataFrame({"a": [1.5], "b": [0.25], "site": ["north"]})))
     assert page.inner_text(".flag") == "Flagged for 2 or higher"
+
+    assert page.locator(".unfamiliar").count() == 0
+    page.get_by_label("a", exact=True).fill("1500")
+    page.keyboard.press("Enter")
+    assert "do not trust this grade" in page.inner_text(".unfamiliar")
 
     table.to_excel(tmp_path / "cases.xlsx", index=False)
     page.set_input_files("[name=file]", tmp_path / "cases.xlsx")

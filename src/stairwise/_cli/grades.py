@@ -8,11 +8,11 @@ from textwrap import shorten
 import pandas as pd
 
 from stairwise._cli.terminal import say, show
-from stairwise._model.grades import ERROR_COLUMN
+from stairwise._model.grades import ERROR_COLUMN, UNFAMILIAR_COLUMN
 
 SHOWN_ROWS = 20
 NAME_CHARACTERS = 50
-CAUTIONS = {ERROR_COLUMN: "Not graded", "stairwise_unfamiliar": "Unlike the training cases"}
+CAUTIONS = {ERROR_COLUMN: "Not graded", UNFAMILIAR_COLUMN: "Unlike the training cases"}
 
 
 def print_grades(graded: pd.DataFrame, levels: Mapping[str, Sequence[str]]) -> None:

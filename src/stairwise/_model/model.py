@@ -9,6 +9,7 @@ from typing import NamedTuple, Unpack
 
 import numpy as np
 import pandas as pd
+from torch import nn
 
 from stairwise._cohort.labels import read_groups
 from stairwise._errors import Problems, StairwiseError
@@ -16,6 +17,7 @@ from stairwise._evaluation.predictions import ModelPredictions
 from stairwise._inputs.base import Values
 from stairwise._inputs.registry import prediction_options
 from stairwise._keywords import PredictKeywords
+from stairwise._learners.classical import OnCovariates
 from stairwise._model.familiarity import unfamiliar_column, warn_of_unfamiliar
 from stairwise._model.grader import Grader
 from stairwise._model.grades import ERROR_COLUMN, UNFAMILIAR_COLUMN, grade_columns, join_grades
@@ -114,7 +116,8 @@ class Model:
     ) -> np.ndarray:
         """Compute the features that the model's head reads.
 
-        A model with a network for each fold gives the features of the first.
+        A model with several networks gives the features of the first. One with none, such as
+        boosting, gives the columns that it reads, with NaN where a value is missing.
 
         Args:
             source: The cases, as for `predict`. One that cannot be read is an error.
@@ -129,12 +132,15 @@ class Model:
             >>> len(model.embed(pd.DataFrame({"dose": [0.2, 2.8]})))
             2
         """
-        encoder, chosen = self._grader.predictor.encoder, choose_device(device)
+        predictor, chosen = self._grader.predictor, choose_device(device)
+        network = predictor.network()
+        encoder = predictor.encoder if network is None else network.backbone
+        features = OnCovariates(encoder, nn.Identity()) if network is None else encoder
         prepared = encoder.prepare(read_every_case(self._grader, source, options), None)
         for note in prepared.notes:
             log.warning("%s", note)
         with within_quota():
-            return apply(encoder.to(chosen), prepared, np.arange(prepared.rows), chosen).numpy()
+            return apply(features.to(chosen), prepared, np.arange(prepared.rows), chosen).numpy()
 
     def module(self) -> ModelModule:
         """Copy the model as a PyTorch module, which can be trained or hooked without changing it.

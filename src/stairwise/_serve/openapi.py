@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from stairwise import _limits
-from stairwise._model.grades import ERROR_COLUMN
+from stairwise._model.grades import ERROR_COLUMN, UNFAMILIAR_COLUMN
 from stairwise._serve.grading import Service
 from stairwise._serve.intake import Intake
 
@@ -65,7 +65,7 @@ def _graded_row(service: Service) -> Schema:
             columns[f"{target}_{ending}"] = {"type": number}
         if target in grader.operating_points:
             columns[f"{target}_flag"] = {"type": ["boolean", "null"]}
-    reasons = {name: {"type": reason} for name in ("stairwise_unfamiliar", ERROR_COLUMN)}
+    reasons = {name: {"type": reason} for name in (UNFAMILIAR_COLUMN, ERROR_COLUMN)}
     return _object(columns | reasons, list(columns))
 
 

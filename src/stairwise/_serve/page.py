@@ -11,13 +11,12 @@ from typing import NamedTuple
 
 import jinja2
 import numpy as np
-import pandas as pd
 from fastapi.responses import HTMLResponse, JSONResponse
 
 from stairwise import _limits
 from stairwise._errors import StairwiseError
 from stairwise._explain.cases import Explanation, explain_cases
-from stairwise._model.grades import ERROR_COLUMN, GRADES
+from stairwise._model.grades import ERROR_COLUMN, GRADES, UNFAMILIAR_COLUMN
 from stairwise._report.formatting import counted, listed
 from stairwise._report.glossary import NOT_A_DEVICE
 from stairwise._serve.access import too_large
@@ -27,7 +26,6 @@ from stairwise._sheets.writing import write_sheet
 
 DRAWN_CASES = 10
 LISTED_ROWS = 200
-UNFAMILIAR_COLUMN = "stairwise_unfamiliar"
 STYLESHEETS = ("style.css", "evidence.css", "explanations.css", "serve.css")
 
 
@@ -38,6 +36,9 @@ class ShownRow(NamedTuple):
     cells: dict[str, object]
     fault: str
     caution: str
+
+    def probabilities(self, target: str, levels: list[str]) -> dict[str, object]:
+        return {level: self.cells[f"{target}_p_{level}"] for level in levels}
 
 
 def draw_page(service: Service) -> HTMLResponse:
@@ -72,7 +73,6 @@ def draw_results(service: Service, graded: Graded) -> JSONResponse:
     drawn = cases.rows[:DRAWN_CASES].tolist()
     explanations = _explanations(service, graded, len(drawn))
     rows = [_shown_row(service, graded, row) for row in range(min(len(cases.frame), LISTED_ROWS))]
-    unfamiliar = cases.frame.get(UNFAMILIAR_COLUMN, pd.Series()).dropna().astype(bool).sum()
     html = _templates().get_template("results.html")
     write_sheet(cases.frame, graded.folder / GRADES, for_excel=True)
     return JSONResponse(
@@ -81,7 +81,6 @@ def draw_results(service: Service, graded: Graded) -> JSONResponse:
                 grader=grader,
                 total=len(cases.frame),
                 graded=len(cases.rows),
-                unfamiliar=int(unfamiliar),
                 warnings=graded.warnings,
                 rows=rows,
                 cases=[(_shown_row(service, graded, row), next(explanations)) for row in drawn],
