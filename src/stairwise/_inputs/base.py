@@ -105,13 +105,17 @@ class Head(NamedTuple):
 
 @dataclass(frozen=True)
 class Backbone:
-    """An encoder before training, with a sentence about it and its default way of training."""
+    """An encoder before training, with a sentence about it and its default way of training.
+
+    `warm_lr` is the higher learning rate that it bears after a warm-up, if there is one.
+    """
 
     encoder: Encoder
     about: str
     recipe: Recipe
     neck: NeckShape = field(default_factory=NeckShape)
     head: Head | None = None
+    warm_lr: float | None = None
 
 
 class Input(Options, ABC):

@@ -190,5 +190,5 @@ def make_plan(request: Request, data: StudyData, workspace: Workspace) -> Plan:
             backbones[name] = dict.fromkeys(data.partitions, start(name, data.partitions[0]))
         else:
             backbones[name] = {partition: start(name, partition) for partition in data.partitions}
-    backbones = refine(backbones, lambda name, recipe: as_requested(recipe, name, request))
+    backbones = refine(backbones, lambda name, backbone: as_requested(backbone, name, request))
     return Plan(request, data, options, workspace, request.methods, backbones, parents)

@@ -18,32 +18,38 @@ Backbones = dict[str, dict[Partition, Backbone]]
 OPTIMISER_OPTIONS = frozenset(RECIPE_OPTIONS) - {"class_weight"}
 
 
-def refine(backbones: Backbones, change: Callable[[str, Recipe], Recipe]) -> Backbones:
+def refine(backbones: Backbones, change: Callable[[str, Backbone], Recipe]) -> Backbones:
     """Return the backbones with each recipe changed. `change` also gets the backbone's name."""
     return {
         name: {
-            partition: replace(backbone, recipe=change(name, backbone.recipe))
+            partition: replace(backbone, recipe=change(name, backbone))
             for partition, backbone in by_partition.items()
         }
         for name, by_partition in backbones.items()
     }
 
 
-def as_requested(recipe: Recipe, backbone: str, request: Request) -> Recipe:
+def as_requested(backbone: Backbone, name: str, request: Request) -> Recipe:
     """Add the preset's refinements, and leave validation no choice that the user has made."""
-    options = request.options
+    options, recipe = request.options, backbone.recipe
     if (
         options.training.preset == "best"
         and options.mode == "finetune"
         and options.input.pretrained
     ):
         is_cropped = options.flat().get("crop", 1) < 1
-        return replace(recipe, zoom=is_cropped, warmup=BEST_WARMUP, averaging=BEST_AVERAGING)
+        return replace(
+            recipe,
+            lr=backbone.warm_lr or recipe.lr,
+            zoom=is_cropped,
+            warmup=BEST_WARMUP,
+            averaging=BEST_AVERAGING,
+        )
     # A format-1 settings file does not say what was asked, so a changed default counts as well.
-    final = recipe.overridden(options.training, backbone)
+    final = recipe.overridden(options.training, name)
     if any(
-        name in request.asked or getattr(final, name) != getattr(recipe, name)
-        for name in OPTIMISER_OPTIONS
+        option in request.asked or getattr(final, option) != getattr(recipe, option)
+        for option in OPTIMISER_OPTIONS
     ):
         return replace(recipe, choose_head=False)
     return recipe

@@ -121,7 +121,7 @@ def refuse_changes(out: Path, before: TrainingKey, plan: Plan) -> None:
 
 
 def _with_recorded_refinements(plan: Plan, stored: TrainingKey) -> Plan:
-    backbones = refine(plan.backbones, lambda _, recipe: as_recorded(recipe, stored))
+    backbones = refine(plan.backbones, lambda _, backbone: as_recorded(backbone.recipe, stored))
     return replace(plan, backbones=backbones)
 
 

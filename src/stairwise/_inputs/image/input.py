@@ -153,7 +153,12 @@ class ImageInput(Input):
         is_transformer = any("Attention" in type(part).__name__ for part in trunk.modules())
         lr = 5e-5 if is_transformer else 5e-4
         recipe = Recipe(epochs=30, batch_size=32, lr=lr, weight_decay=0.01, schedule="cosine")
-        return Backbone(encoder, f"{origin}, fine-tuned.", replace(recipe, mirror=self.flip))
+        return Backbone(
+            encoder,
+            f"{origin}, fine-tuned.",
+            replace(recipe, mirror=self.flip),
+            warm_lr=None if is_transformer else 2 * lr,
+        )
 
     def explainer(self, encoder: Encoder) -> Explainer:
         from stairwise._inputs.image.explanation import ImageExplainer
