@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stairwise._cache import Rows
+from stairwise._cache import CachedArrays
 from stairwise._inputs.encoder import Encoder
 from stairwise._learners.embeddings import embedding_cache
 from stairwise._networks.passes import apply, choose_device
@@ -33,7 +33,7 @@ class Embedder:
         return features
 
     @cached_property
-    def _cached(self) -> Rows | None:
+    def _cached(self) -> CachedArrays | None:
         options, cache = self._options, self._options.runtime.cache
         if options.mode != "frozen" or not options.input.pretrained:
             return None
