@@ -2,15 +2,19 @@
 
 import os
 import re
+import runpy
 import subprocess
 import sys
+import tomllib
 import zipfile
 from pathlib import Path
 
+import click
 import pandas as pd
 import pytest
 
 import stairwise
+from stairwise._cli.main import app
 from stairwise._inputs.image.input import ImageInput
 from stairwise._options import flag
 from stairwise._study.options import study_options
@@ -45,11 +49,45 @@ def test_a_pages_examples_run_in_order(page, tmp_path):
     assert done.returncode == 0, done.stderr
 
 
-def test_the_reference_names_every_option_and_public_name():
-    commands, api = text("docs/reference/commands.md"), text("docs/reference/api.md")
-    assert [each.name for each in study_options() if f"`{flag(each.name)}" not in commands] == []
-    assert [name for name in stairwise.__all__ if f"`{name}" not in api] == []
+def generated(page):
+    """A page's Markdown after the hook has filled in its reference."""
+    return runpy.run_path(ROOT / "docs" / "reference.py")["on_page_markdown"](text(page))
+
+
+def test_the_generated_reference_has_every_command_and_option():
+    page = generated("docs/reference/commands.md")
+    sections = dict(re.findall(r"^## (\w+)\n(.*?)(?=^## |\Z)", page, re.DOTALL | re.MULTILINE))
+    assert sections.keys() == app.commands.keys()
+    for option in study_options():
+        assert re.search(rf"^\| `{flag(option.name)}[ `]", sections["compare"], re.MULTILINE)
+    for name, command in app.commands.items():
+        shown = sections[name] + (sections["compare"] if "(#compare)" in sections[name] else "")
+        flags = [each.opts[0] for each in command.params if isinstance(each, click.Option)]
+        assert [each for each in flags if f"`{each}" not in shown] == []
+    assert "| `--folds N` | The number of cross-validation folds. Default: 5. |" in page
+    assert r"Values: frozen \| finetune |" in page
+    assert "stairwise evaluate MODEL SHEET --out PATH [OPTIONS]" in sections["evaluate"]
+
+
+def test_the_generated_reference_has_every_public_name():
+    documented = re.findall(r"^::: stairwise\.(\S+)", generated("docs/reference/api.md"), re.M)
+    assert sorted(documented) == sorted([*stairwise.__all__, "keras", "torch", "torch.metrics"])
     assert all(callable(getattr(stairwise, name)) for name in stairwise.__all__)
+
+
+def test_the_overview_names_every_extra():
+    extras = tomllib.loads(text("pyproject.toml"))["project"]["optional-dependencies"]
+    assert [name for name in extras if f"| `{name}` |" not in text("docs/index.md")] == []
+
+
+def test_the_readme_links_to_every_page_and_quotes_only_measured_figures():
+    readme = text("README.md")
+    linked = {ROOT / path for path in re.findall(r"\((docs/[\w/-]+\.md)", readme)}
+    assert linked == set(PAGES[1:])
+    headlines = readme.split("## Headline figures")[1].split("\n## ")[0]
+    figures = re.findall(r"\d+[.,]\d+", headlines)
+    assert figures
+    assert [each for each in figures if each not in text("docs/results.md")] == []
 
 
 def test_the_settings_file_of_the_reference_is_valid(tmp_path):
