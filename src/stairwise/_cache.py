@@ -73,6 +73,8 @@ class RowCache:
 
     def missing(self, keys: Sequence[str]) -> np.ndarray:
         """Return the positions of the keys that have no array. A repeated key counts once."""
+        if all(key in self._arrays for key in keys):
+            return np.zeros(0, dtype=np.int64)
         for shard in set(self._folder.glob("[!.]*.rows")) - self._opened_shards:
             self._opened_shards.add(shard)
             # The arrays of a damaged shard count as missing, so they are made again.

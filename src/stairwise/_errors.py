@@ -40,6 +40,7 @@ class Problems:
 
     def __init__(self) -> None:
         self._errors_by_kind: dict[str, list[tuple[int | None, str]]] = {}
+        self._ignored: set[int] = set()
 
     def add(self, kind: str, where: str, *, row: int | None = None) -> None:
         """Record one error.
@@ -49,7 +50,12 @@ class Problems:
             where: The location of this error.
             row: The 0-based data row, if skipping that row would remove the error.
         """
-        self._errors_by_kind.setdefault(kind, []).append((row, where))
+        if row not in self._ignored:
+            self._errors_by_kind.setdefault(kind, []).append((row, where))
+
+    def ignore_rows(self, rows: Iterable[int]) -> None:
+        """Record no further errors of these rows, because other rows repeat their cells."""
+        self._ignored.update(rows)
 
     def kinds_by_row(self) -> dict[int, str]:
         """Return the kind of each faulty row's first error. A kind quotes no cell."""

@@ -17,12 +17,14 @@ if TYPE_CHECKING:
 
 
 class PredictKeywords(TypedDict, total=False):
-    image: str | None
-    """The column of image paths."""
+    image: str | Sequence[str] | None
+    """The column of images or volumes, or one per view: front,side."""
+    bag: str | None
+    """Rows with one value in this column are one case's images."""
     root: PathLike | None
     """The folder that paths start from; else the sheet's."""
-    text: str | None
-    """The column of texts."""
+    text: str | Sequence[str] | None
+    """The column of texts, or several to join: title,review."""
     events: PathLike | DataFrame | None
     """A long table of id, time, variable and value."""
     id: str | None
@@ -48,12 +50,16 @@ class FitKeywords(PredictKeywords, total=False):
     """The graded columns: a,b."""
     levels: str | Sequence[object] | Mapping[str, Sequence[object]] | None
     """The scale, lowest first: 'None,(+),+,++,+++'."""
+    readers: str | Sequence[str] | Mapping[str, Sequence[str]] | None
+    """Columns of several readers' grades of one target: a,b,c."""
     group: str | None
     """The column that must not straddle a split: the patient."""
     patient_pattern: str | None
     """For a folder: a regular expression for the patient in a file's name: '^[0-9]+'."""
     skip_bad_rows: bool | None
     """Leave out rows that have a fault, and list them. Default: False."""
+    window: str | Sequence[float] | None
+    """For CT: centre,width in Hounsfield units, or lung, soft-tissue, bone, brain."""
     size: int | None
     """The side of the images as the network sees them. Default: 224."""
     channels: int | None
@@ -169,6 +175,8 @@ class EvaluateKeywords(PredictKeywords, total=False):
     """The graded columns: a,b."""
     levels: str | Sequence[object] | Mapping[str, Sequence[object]] | None
     """The scale, lowest first: 'None,(+),+,++,+++'."""
+    readers: str | Sequence[str] | Mapping[str, Sequence[str]] | None
+    """Columns of several readers' grades of one target: a,b,c."""
     group: str | None
     """The column that must not straddle a split: the patient."""
     patient_pattern: str | None
@@ -196,6 +204,8 @@ class RecalibrateKeywords(PredictKeywords, total=False):
     """The graded columns: a,b."""
     levels: str | Sequence[object] | Mapping[str, Sequence[object]] | None
     """The scale, lowest first: 'None,(+),+,++,+++'."""
+    readers: str | Sequence[str] | Mapping[str, Sequence[str]] | None
+    """Columns of several readers' grades of one target: a,b,c."""
     group: str | None
     """The column that must not straddle a split: the patient."""
     patient_pattern: str | None

@@ -19,6 +19,8 @@ INFERRED_LEVELS = 101
 
 IMAGE_BYTES = 512 * MEGABYTE
 IMAGE_PIXELS = 80_000_000
+VOLUME_SLICES = 2000
+VOLUME_VOXELS = 300_000_000
 
 REQUEST_BYTES = 128 * MEGABYTE
 """Applies to the whole body of one request to `stairwise serve`."""

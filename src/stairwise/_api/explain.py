@@ -31,8 +31,9 @@ def explain(
     """Grade new cases, and show which parts of each moved its expected rank.
 
     This writes `explanations.html`, which draws the first 50 cases, and the numbers of all cases:
-    `maps.npz` for images, `words.csv` for text, `columns.csv` for tables, and `timelines.csv` for
-    series. A positive weight is evidence for a higher level.
+    `maps.npz` for images, `images.csv` for views, bags and slices, `words.csv` for text,
+    `columns.csv` for tables, and `timelines.csv` for series. A positive weight is evidence for a
+    higher level.
 
     Args:
         model: A model, or its folder.

@@ -9,7 +9,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
-from stairwise._cohort.labels import code_warnings, read_groups, read_labels
+from stairwise._cohort.labels import code_warnings, read_grades, read_groups
 from stairwise._errors import Problems, StairwiseError
 from stairwise._evaluation.agreement import Gradings, Pair
 from stairwise._options.groups import ScoreOptions
@@ -44,8 +44,7 @@ def read_gradings(sheet: Sheet, pairs: list[Pair], options: ScoreOptions) -> Gra
     beside = {given: _probability_columns(sheet, given) for _, given in pairs}
     model_levels = [level for by_level in beside.values() for level in by_level]
     scale, problems = _scale(sheet, columns, options.levels, model_levels), Problems()
-    labels = read_labels(sheet, columns, scale.levels, problems)[1]
-    ranks = dict(zip(columns, labels.T, strict=True))
+    ranks = {column: read_grades(sheet, column, scale, problems) for column in columns}
     groups = read_groups(sheet, options.group, problems)
     problems.raise_any()
     probabilities = {}

@@ -47,7 +47,7 @@ def compare(
         sheet: The label sheet: a file, a DataFrame, or a folder of images per level.
         out: The folder to write the results, the report and the model to.
         config: A TOML file of options. Keywords win over it.
-        **options: See below. `target` and one input, such as `image`, are needed.
+        **options: See below. `target` and an input, such as `image`, are needed.
 
     Returns:
         The finished study.
@@ -98,7 +98,7 @@ def fit(
         method: A name from `stairwise.methods()`. The default is "condor".
         out: The model folder to write.
         config: A TOML file of options. Keywords win over it.
-        **options: See below. `target` and one input, such as `image`, are needed.
+        **options: See below. `target` and an input, such as `image`, are needed.
 
     Returns:
         The saved model.
@@ -154,4 +154,6 @@ def _fit(request: Request) -> Model:
     if workspace.trainings.exists() and workspace.stored_key():
         workspace.trainings.rename(out / f"{PARTIAL}trainings")
     sweep(out)
-    return load(out, backbone=request.modules.get(trained_with(out)["backbone"]))
+    # A model of several inputs is not listed under the name of its module.
+    first = next(iter(request.modules.values()), None)
+    return load(out, backbone=request.modules.get(trained_with(out)["backbone"], first))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from stairwise._cohort.labels import read_labels
+from stairwise._cohort.labels import read_grades
 from stairwise._cohort.subgroups import read_subgroups
 from stairwise._errors import StairwiseError
 from stairwise._inputs.base import Reading
@@ -62,8 +62,6 @@ def read_annotations(
         subgroups[column], notes = read_subgroups(sheet, column, reading.options)
         warnings += notes
     for name, (target, scale) in zip(options.reader, scales.items(), strict=False):
-        _, ranks = read_labels(
-            sheet, [name], scale.levels, reading.problems, reading.options.missing
-        )
-        readers[target] = Reader(sheet.column(name), ranks[:, 0])
+        ranks = read_grades(sheet, name, scale, reading.problems, reading.options.missing)
+        readers[target] = Reader(sheet.column(name), ranks)
     return Annotations(subgroups, readers, tuple(warnings))

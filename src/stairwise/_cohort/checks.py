@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
+from stairwise._cohort.cohort import Cohort
 from stairwise._cohort.splits import REFIT, Partition
 from stairwise._errors import Problems
 from stairwise._ordinal.metrics.resampling import FEW_GROUPS
@@ -86,18 +87,30 @@ def group_warnings(groups: np.ndarray, *, named: bool) -> list[str]:
     ]
 
 
+def unscored_warnings(cohort: Cohort) -> list[str]:
+    """Count the cases that have no label, and the labels that are ranges."""
+    is_range = cohort.readings.is_range if cohort.readings else np.zeros(cohort.ranks.shape, bool)
+    warnings = []
+    if unlabelled := int(((cohort.ranks == MISSING) & ~is_range).all(axis=1).sum()):
+        warnings.append(
+            f"Rows with no label at all, which add to no loss or score: {unlabelled:,}."
+        )
+    if ranges := int(is_range.sum()):
+        warnings.append(
+            f"Labels that are ranges of levels: {ranges:,}. A model can learn from them, but they "
+            "are left out of its scores, and count as missing in the tables of levels."
+        )
+    return warnings
+
+
 def label_warnings(
     scales: dict[str, Scale],
     ranks: np.ndarray,
     groups: np.ndarray,
     partitions: tuple[Partition, ...],
 ) -> list[str]:
-    """Warn of missing labels, and of levels that are absent from a fold or from the test set."""
+    """Warn of levels that are absent from a fold or from the test set."""
     warnings = []
-    if unlabelled := int((ranks == MISSING).all(axis=1).sum()):
-        warnings.append(
-            f"Rows with no label at all, which add to no loss or score: {unlabelled:,}."
-        )
     folds = [each for partition in partitions for each in partition.folds]
     tested = np.concatenate([p.test for p in partitions if p.outer != REFIT])
     codes = pd.factorize(groups)[0]

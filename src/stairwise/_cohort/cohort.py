@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from stairwise._cohort.readings import Readings, level_shares
 from stairwise._inputs.base import NO_VALUES, Values
 from stairwise._ordinal.scale import Scale
 
@@ -17,9 +18,10 @@ class Cohort:
     Attributes:
         rows: Each case's data row in its sheet, counted from 0.
         scales: Each target's scale.
-        ranks: The labels, shaped (cases, targets), with -1 where there is none.
+        ranks: The labels that are scored, shaped (cases, targets), with -1 where there is none.
         groups: Each case's group, as text.
         values: Each case's input. A cohort that is only scored needs none.
+        readings: The labels that are trained on, if there are several readers or any ranges.
     """
 
     rows: np.ndarray
@@ -27,6 +29,7 @@ class Cohort:
     ranks: np.ndarray
     groups: np.ndarray
     values: Values = NO_VALUES
+    readings: Readings | None = None
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -39,6 +42,25 @@ class Cohort:
     def labels(self) -> dict[str, np.ndarray]:
         """Each target's ranks."""
         return dict(zip(self.scales, self.ranks.T, strict=True))
+
+    @property
+    def training_labels(self) -> np.ndarray:
+        """The ranks or the readings, in the form that a `Layout`'s loss takes."""
+        return self.ranks if self.readings is None else self.readings.for_loss()
+
+    def level_shares(self, target: int) -> np.ndarray:
+        """Divide each case among the levels that it is trained on: (cases, levels)."""
+        ends = self.ranks[:, :, None, None] if self.readings is None else self.readings.ends
+        return level_shares(ends[:, target], self.num_levels[target])
+
+    def reader_shares(self, target: int) -> np.ndarray | None:
+        """Give the share of each case's readers who chose each level, if there are several."""
+        if self.readings is None or not list(self.readings.columns.values())[target].readers:
+            return None
+        exact = self.readings.exact(target)
+        # A case with no exact reading may still have an agreed rank.
+        exact[:, 0] = np.where((exact < 0).all(axis=1), self.ranks[:, target], exact[:, 0])
+        return level_shares(exact[..., None], self.num_levels[target])
 
     def level_counts(self) -> dict[str, list[int]]:
         """Count each target's cases at each level."""
@@ -54,4 +76,5 @@ class Cohort:
             self.ranks[positions],
             self.groups[positions],
             self.values.select(positions),
+            self.readings and self.readings.select(positions),
         )

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
+from stairwise._cohort.label_ranges import looks_like_date, numbers_in_range, rank_range
 from stairwise._errors import Problems, StairwiseError, unknown
 from stairwise._ordinal.scale import MISSING, NO_LABEL, Scale, whole_number
 from stairwise._sheets.codes import code_advice, likely_codes, without_codes
@@ -23,37 +24,65 @@ _SPLIT_NAMES = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 _MISTAKES_SHOWN = 3
+_DATES = (
+    "Labels are dates. Excel turns a range such as 1-2 or 1/2 into a date. Format the column as "
+    "text and type these again, or write them as '1 to 2':"
+)
 
 
 def read_labels(
     sheet: Sheet,
-    targets: Sequence[str],
+    targets: Mapping[str, Sequence[str]],
     levels: Sequence[str] | Mapping[str, Sequence[str]] | None,
     problems: Problems,
     missing: Sequence[str] = (),
-) -> tuple[dict[str, Scale], np.ndarray]:
-    """Read each target's scale, by its column's name, and the ranks, shaped (rows, targets)."""
-    columns = [sheet.column(target) for target in targets]
-    if len(set(columns)) < len(columns):
-        raise StairwiseError(f"The targets {', '.join(targets)} name one column twice.")
-    declared: dict[str, Sequence[str]] = {}
-    if isinstance(levels, Mapping):
-        for name, names in levels.items():
-            if sheet.column(name) not in columns:
-                raise StairwiseError(f"The levels: {unknown('target', name, columns)}")
-            declared[sheet.column(name)] = names
-    elif levels is not None:
-        declared = dict.fromkeys(columns, levels)
+) -> tuple[dict[str, Scale], dict[str, np.ndarray]]:
+    """Read the columns of each target, which share its scale.
+
+    Returns:
+        Each target's scale, and its labels shaped (rows, columns, 2): the lowest and the highest
+        rank that each cell allows, or -1 twice.
+    """
+    declared = _declared_levels(sheet, list(targets), levels)
     scales, unknown_scales = {}, Problems()
-    for column in columns:
-        sheet = without_codes(sheet, [column], missing, levels=declared.get(column, ()))
-        if (order := declared.get(column, sheet.orders.get(column))) is not None:
-            scales[column] = Scale(tuple(order))
-        elif scale := _infer(sheet, column, unknown_scales):
-            scales[column] = scale
+    for target, columns in targets.items():
+        sheet = without_codes(sheet, columns, missing, levels=declared.get(target, ()))
+        if (order := declared.get(target, sheet.orders.get(columns[0]))) is not None:
+            scales[target] = Scale(tuple(order))
+        elif scale := _infer(sheet, columns, unknown_scales):
+            scales[target] = scale
     unknown_scales.raise_any()
-    ranks = [_read_ranks(sheet, column, scale, problems) for column, scale in scales.items()]
-    return scales, np.stack(ranks, axis=1)
+    return scales, {
+        target: np.stack([_read_cells(sheet, each, scale, problems) for each in targets[target]], 1)
+        for target, scale in scales.items()
+    }
+
+
+def read_grades(
+    sheet: Sheet, column: str, scale: Scale, problems: Problems, missing: Sequence[str] = ()
+) -> np.ndarray:
+    """Read a column that is only scored. Each cell must be one level, or empty."""
+    column = sheet.column(column)
+    sheet = without_codes(sheet, [column], missing, levels=scale.levels)
+    low, high = _read_cells(sheet, column, scale, problems).T
+    for row in np.flatnonzero(low != high).tolist():
+        problems.add(
+            "A range of levels cannot be scored. Choose one level, or empty the cell:",
+            f"{sheet.where(row, column)}: {quote(sheet.frame[column].iat[row].strip())}",
+            row=row,
+        )
+    return np.where(low == high, low, MISSING)
+
+
+def _declared_levels(
+    sheet: Sheet, targets: list[str], levels: Sequence[str] | Mapping[str, Sequence[str]] | None
+) -> dict[str, Sequence[str]]:
+    if not isinstance(levels, Mapping):
+        return {} if levels is None else dict.fromkeys(targets, levels)
+    declared = {sheet.spelling(name): names for name, names in levels.items()}
+    for name in declared.keys() - targets:
+        raise StairwiseError(f"The levels: {unknown('target', name, targets)}")
+    return declared
 
 
 def code_warnings(sheet: Sheet, columns: Sequence[str], missing: Sequence[str]) -> list[str]:
@@ -66,17 +95,26 @@ def code_warnings(sheet: Sheet, columns: Sequence[str], missing: Sequence[str]) 
     return warnings
 
 
-def _infer(sheet: Sheet, column: str, problems: Problems) -> Scale | None:
-    codes, distinct = pd.factorize(sheet.cells(column))
+def _infer(sheet: Sheet, columns: Sequence[str], problems: Problems) -> Scale | None:
+    cells = pd.concat([sheet.cells(column) for column in columns])
+    codes, distinct = pd.factorize(cells)
     texts = distinct.tolist()
+    # Without plain numbers beside them, "0-4" and "5-9" are more likely the names of levels.
+    if len({whole_number(text) for text in texts} - {None}) >= 2:
+        ends = [end for text in texts for end in numbers_in_range(text)]
+        texts = ["" if numbers_in_range(text) or looks_like_date(text) else text for text in texts]
+    else:
+        ends = []
     try:
-        return Scale.infer(texts)
+        return Scale.infer([*texts, *ends])
     except StairwiseError as error:
-        heading = "The scale is not clear:"
-        problems.add(heading, f"{sheet.name}, column {column!r}: {error}")
+        heading, named = "The scale is not clear:", ", ".join(map(repr, columns))
+        problems.add(heading, f"{sheet.name}, column {named}: {error}")
         for position in _likely_mistakes(texts, np.bincount(codes)):
-            place = sheet.where(int(np.argmax(codes == position)), column)
-            problems.add(heading, f"See {place}: {quote(texts[position])}")
+            column, row = divmod(int(np.argmax(codes == position)), len(sheet))
+            problems.add(
+                heading, f"See {sheet.where(row, columns[column])}: {quote(texts[position])}"
+            )
         return None
 
 
@@ -92,21 +130,22 @@ def _likely_mistakes(texts: list[str], counts: np.ndarray) -> list[int]:
     return [max(whole, key=lambda position: abs(whole[position] - usual))]
 
 
-def _read_ranks(sheet: Sheet, column: str, scale: Scale, problems: Problems) -> np.ndarray:
+def _read_cells(sheet: Sheet, column: str, scale: Scale, problems: Problems) -> np.ndarray:
     codes, distinct = pd.factorize(sheet.cells(column))
     texts = distinct.tolist()
-    ranks = [scale.rank(text) for text in texts]
-    invalid = np.array([rank is None for rank in ranks])[codes]
+    ranges = [rank_range(scale, text) for text in texts]
+    invalid = np.array([ends is None for ends in ranges])[codes]
     if sheet.is_listing:
         invalid |= (sheet.cells(column) == "").to_numpy()
+    off_scale = (
+        f"Labels are not on the scale {scale}. Correct them, change --levels, or name a code for "
+        "'not known' with --missing:"
+    )
     for row in np.flatnonzero(invalid).tolist():
-        problems.add(
-            f"Labels are not on the scale {scale}. Correct them, change --levels, or name a "
-            "code for 'not known' with --missing:",
-            f"{sheet.where(row, column)}: {quote(texts[codes[row]])}",
-            row=row,
-        )
-    return np.array([MISSING if rank is None else rank for rank in ranks], dtype=np.int64)[codes]
+        text = texts[codes[row]]
+        kind = _DATES if looks_like_date(text) else off_scale
+        problems.add(kind, f"{sheet.where(row, column)}: {quote(text)}", row=row)
+    return np.array([ends or (MISSING, MISSING) for ends in ranges], dtype=np.int64)[codes]
 
 
 def read_groups(sheet: Sheet, column: str | None, problems: Problems) -> np.ndarray:

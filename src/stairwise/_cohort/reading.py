@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +10,8 @@ import pandas as pd
 
 from stairwise._cohort import checks
 from stairwise._cohort.cohort import Cohort
-from stairwise._cohort.labels import read_groups, read_labels
+from stairwise._cohort.labels import read_groups
+from stairwise._cohort.readings import label_columns, read_readings
 from stairwise._errors import Problems, StairwiseError
 from stairwise._inputs.base import Input, Reading
 from stairwise._options import LabelOptions, Mode, SheetOptions, flag
@@ -19,29 +20,32 @@ from stairwise._sheets.sheet import Sheet, read_sheet
 
 def open_label_sheet(
     source: Path | pd.DataFrame,
-    targets: tuple[str, ...],
+    labels: LabelOptions,
     roles: Mapping[str, str],
     options: SheetOptions,
-    patient_pattern: str | None = None,
 ) -> Sheet:
     """Open a sheet. `roles` maps each other column that it must have to the option naming it."""
     if isinstance(source, Path) and source.is_dir() and not any(map(Path.is_dir, source.iterdir())):
         raise StairwiseError(f"{source} has no subfolders. Give it one per level, or a sheet.")
-    if not targets:
-        raise StairwiseError("Name the graded columns with --target.")
-    sheet = read_sheet(source, [*targets, *roles], options, patient_pattern=patient_pattern)
+    if not labels.target:
+        what = "what the --readers grade" if labels.readers else "the graded columns"
+        raise StairwiseError(f"Name {what} with --target.")
+    named = [*labels.columns(), *roles]
+    return read_sheet(source, named, options, patient_pattern=labels.patient_pattern)
+
+
+def refuse_double_roles(sheet: Sheet, labelled: Collection[str], roles: Mapping[str, str]) -> None:
     for name, option in roles.items():
-        if (column := sheet.column(name)) in map(sheet.column, targets):
+        if (column := sheet.column(name)) in labelled:
             raise StairwiseError(f"{column!r} is a target, so it cannot also be {flag(option)}.")
-    return sheet
 
 
 def read_cohort(reading: Reading, labels: LabelOptions, input: Input, mode: Mode) -> Cohort:
     """Read every row. Faulty rows are noted in `reading.problems`, and must be left out later."""
     sheet, problems = reading.sheet, reading.problems
     checks.find_summary_row(sheet, problems)
-    scales, ranks = read_labels(
-        sheet, labels.target, labels.levels, problems, reading.options.missing
+    scales, ranks, readings = read_readings(
+        sheet, label_columns(sheet, labels), labels.levels, problems, reading.options.missing
     )
     groups = read_groups(sheet, labels.group, problems)
     values = input.read(reading, groups, mode)
@@ -51,7 +55,7 @@ def read_cohort(reading: Reading, labels: LabelOptions, input: Input, mode: Mode
             checks.find_copies_across_groups(sheet, originals, groups, problems, input.noun)
         else:
             groups = groups[originals]
-    return Cohort(np.arange(len(sheet)), scales, ranks, groups, values)
+    return Cohort(np.arange(len(sheet)), scales, ranks, groups, values, readings)
 
 
 def rows_to_skip(problems: Problems, rows: int, *, allowed: bool) -> dict[int, str]:
@@ -71,3 +75,8 @@ def rows_to_skip(problems: Problems, rows: int, *, allowed: bool) -> dict[int, s
         problems.raise_any()
         return skipped
     return {}
+
+
+def skipped_warning(skipped: int, sheet: Sheet) -> str:
+    cases = "Rows" if sheet.owners is None else "Bags"
+    return f"{cases} left out for a fault: {skipped:,} of {len(sheet.cases):,}."

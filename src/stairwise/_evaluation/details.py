@@ -12,6 +12,7 @@ from stairwise._cohort.cohort import Cohort
 from stairwise._evaluation import clinical
 from stairwise._evaluation.predictions import ModelPredictions
 from stairwise._evaluation.readers import reader_table
+from stairwise._evaluation.readings import reading_tables
 from stairwise._evaluation.subgroups import subgroup_table
 from stairwise._ordinal.metrics.probabilities import reliability
 from stairwise._ordinal.metrics.resampling import Resamples
@@ -36,6 +37,7 @@ def detail_tables(
         "clinical": clinical.clinical_table(predictions, cohort, resamples),
         "roc": clinical.roc_table(predictions, cohort),
         "net_benefit": clinical.net_benefit_table(predictions, cohort, resamples),
+        **reading_tables(predictions, cohort, resamples),
     }
     if operating_points:
         tables["operating_points"] = clinical.operating_point_table(

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
+import torch
 from markupsafe import Markup
 
 from stairwise._errors import StairwiseError
@@ -12,7 +14,7 @@ from stairwise._explain.page import render_evidence
 from stairwise._inputs.base import Values
 from stairwise._inputs.evidence import Evidence
 from stairwise._model.grader import Grader
-from stairwise._model.scorer import scorer_of
+from stairwise._model.scorer import one_input_at_a_time, scorer_of
 from stairwise._networks.passes import choose_device
 
 
@@ -49,8 +51,18 @@ class Explanation:
 
 def explain_cases(grader: Grader, values: Values, device: str = "auto") -> Iterator[Explanation]:
     """Yield the explanation of each case in turn. `values` must hold no faulty row."""
+    targets, chosen = list(grader.scales), choose_device(device)
+    if len(values.parts()) == 1:
+        yield from (Explanation(targets, each) for each in _evidence(grader, values, chosen))
+        return
+    for position in range(len(values)):
+        by_input = one_input_at_a_time(grader, values.select(np.array([position])), chosen)
+        evidence = [each for part in by_input for each in next(_evidence(*part, chosen))]
+        yield Explanation(targets, evidence)
+
+
+def _evidence(grader: Grader, values: Values, device: torch.device) -> Iterator[list[Evidence]]:
     explainer = grader.input.explainer(grader.predictor.encoder)
     if explainer is None:
         raise StairwiseError(f"A model of {grader.input.source} cannot be explained.")
-    for evidence in explainer.explain(values, scorer_of(grader, choose_device(device))):
-        yield Explanation(list(grader.scales), evidence)
+    return explainer.explain(values, scorer_of(grader, device))

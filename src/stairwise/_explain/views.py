@@ -75,6 +75,11 @@ def bars(columns: Columns, weights: np.ndarray) -> list[Bar]:
     return [Bar(columns.cells[index], float(weights[index])) for index in order]
 
 
+def shown_members(weights: np.ndarray) -> list[int]:
+    """Choose the images of highest weight, and keep them in their own order."""
+    return sorted(np.argsort(-weights, kind="stable")[:SHOWN_ROWS].tolist())
+
+
 def timeline_rows(timeline: Timeline, weights: np.ndarray) -> dict[str, dict[int, Period]]:
     """Map the variables of most weight, the strongest first, to their measured periods."""
     rows: dict[str, dict[int, Period]] = {}

@@ -14,15 +14,16 @@ import pandas as pd
 from stairwise._cohort import checks
 from stairwise._cohort.annotations import Annotations, read_annotations
 from stairwise._cohort.cohort import Cohort
-from stairwise._cohort.labels import read_groups, read_labels
-from stairwise._cohort.reading import rows_to_skip
+from stairwise._cohort.labels import read_groups
+from stairwise._cohort.reading import rows_to_skip, skipped_warning
+from stairwise._cohort.readings import LabelColumns, label_columns, read_readings
 from stairwise._errors import SHOWN_OF_EACH_KIND, StairwiseError
 from stairwise._evaluation.cautions import NOT_INDEPENDENT
 from stairwise._external.options import SiteOptions
 from stairwise._inputs.base import Input
 from stairwise._inputs.registry import prediction_options
 from stairwise._model.grader import Grader
-from stairwise._model.new_cases import has_column, open_new_cases, own_group_column
+from stairwise._model.new_cases import open_new_cases, own_group_column
 from stairwise._model.overlap import HELD_OUT, Overlap, find_overlap
 from stairwise._options import LabelOptions, ReviewOptions
 from stairwise._options.base import PathLike
@@ -58,19 +59,27 @@ def read_site(
 ) -> Site:
     """`folder` is the model's. `given` holds the caller's options, by name."""
     labels, review = LabelOptions.pick(given), ReviewOptions.pick(given)
-    named = [*labels.target, *filter(None, [labels.group]), *review.columns()]
+    named = [*labels.columns(), *filter(None, [labels.group]), *review.columns()]
     reading_options = {
         each.name: given[each.name] for each in prediction_options() if each.name in given
     }
     input, reading = open_new_cases(grader, source, reading_options, named, labels.patient_pattern)
     sheet, problems = reading.sheet, reading.problems
-    columns = _label_columns(grader, sheet, labels.target)
-    scales = {target: grader.scales[target] for target in columns}
+    targets, columns = _label_columns(grader, sheet, labels)
+    scales = {target: grader.scales[target] for target in targets}
+    group = labels.group or ("patient" if labels.patient_pattern else None)
+    group = group or input.group_column or own_group_column(grader, sheet)
+    group = sheet.column(group) if group else None
+    labelled = [column for each in columns.values() for column in each.all]
+    reading = input.pooled(reading, [*labelled, *filter(None, [group]), *review.columns()])
+    sheet = reading.sheet
 
     checks.find_summary_row(sheet, problems)
-    levels = labels.levels or {column: scales[name].levels for name, column in columns.items()}
-    own_scales, ranks = read_labels(
-        sheet, list(columns.values()), levels, problems, reading.options.missing
+    levels = labels.levels or {
+        name: scale.levels for name, scale in zip(columns, scales.values(), strict=True)
+    }
+    own_scales, ranks, readings = read_readings(
+        sheet, columns, levels, problems, reading.options.missing
     )
     for (target, scale), own in zip(scales.items(), own_scales.values(), strict=True):
         if len(own) != len(scale):
@@ -78,9 +87,6 @@ def read_site(
                 f"--levels must name this sheet's word for each of the model's {len(scale)} levels "
                 f"of {target!r}: {scale}."
             )
-    group = labels.group or ("patient" if labels.patient_pattern else None)
-    group = group or input.group_column or own_group_column(grader, sheet)
-    group = sheet.column(group) if group else None
     groups = read_groups(sheet, group, problems)
     values = input.read_new(reading, grader.predictor.encoder)
     annotations = read_annotations(
@@ -88,9 +94,9 @@ def read_site(
     )
 
     exclusions = tuple(problems.kinds_by_row().values())
-    skipped = rows_to_skip(problems, len(sheet), allowed=labels.skip_bad_rows)
-    rows = np.setdiff1d(np.arange(len(sheet)), list(skipped))
-    cohort = Cohort(np.arange(len(sheet)), scales, ranks, groups, values).select(rows)
+    skipped = rows_to_skip(problems, len(sheet.cases), allowed=labels.skip_bad_rows)
+    rows = np.setdiff1d(sheet.cases, list(skipped))
+    cohort = Cohort(np.arange(len(sheet)), scales, ranks, groups, values, readings).select(rows)
     if (cohort.ranks < 0).all():
         raise StairwiseError(f"{sheet.name} has no label. To grade it, use `stairwise predict`.")
 
@@ -103,7 +109,8 @@ def read_site(
     if overlap.unchecked:
         warnings.append(overlap.unchecked)
     if skipped:
-        warnings.append(f"Rows left out for a fault: {len(skipped):,} of {len(sheet):,}.")
+        warnings.append(skipped_warning(len(skipped), sheet))
+    warnings += checks.unscored_warnings(cohort)
     warnings += checks.group_warnings(cohort.groups, named=bool(group))
     if (count := len(np.unique(cohort.groups))) < FEW_GROUPS:
         warnings.append(f"There are only {count} groups, so the scores are uncertain.")
@@ -114,21 +121,38 @@ def read_site(
     )
 
 
-def _label_columns(grader: Grader, sheet: Sheet, named: tuple[str, ...]) -> dict[str, str]:
-    """Map those of the model's targets that the sheet has labels for to their columns."""
+def _label_columns(
+    grader: Grader, sheet: Sheet, labels: LabelOptions
+) -> tuple[list[str], dict[str, LabelColumns]]:
+    """List the model's targets that the sheet has labels for, and their columns in that order."""
     targets = {column_key(target): target for target in grader.scales}
-    if not named:
-        if sheet.is_listing and len(targets) == 1:
-            return dict.fromkeys(grader.scales, sheet.column("level"))
-        named = tuple(target for target in grader.scales if has_column(sheet, target))
+    if not labels.target:
+        labels = _remembered_labels(grader, sheet, labels)
+    named = labels.target
     if named and all(column_key(name) in targets for name in named):
-        return {targets[column_key(name)]: sheet.column(name) for name in named}
+        return [targets[column_key(name)] for name in named], label_columns(sheet, labels)
     if len(named) != len(targets):
         raise StairwiseError(
             f"The model grades {', '.join(grader.scales)}. Name the columns of {sheet.name} that "
             "hold these labels, in this order, with --target."
         )
-    return dict(zip(grader.scales, map(sheet.column, named), strict=True))
+    return list(grader.scales), label_columns(sheet, labels)
+
+
+def _remembered_labels(grader: Grader, sheet: Sheet, given: LabelOptions) -> LabelOptions:
+    """Name the model's own targets and readers, as far as the sheet has their columns."""
+    if sheet.is_listing and len(grader.scales) == 1:
+        return given.replace(target=["level"])
+    if given.readers:
+        has_own_names = isinstance(given.readers, dict)
+        return given.replace(target=list(given.readers if has_own_names else grader.scales))
+    readers = {
+        target: present
+        for target, columns in grader.history.readers.items()
+        if (present := list(filter(sheet.has, columns)))
+    }
+    found = [target for target in grader.scales if sheet.has(target) or target in readers]
+    return given.replace(target=found, readers=readers or ())
 
 
 def _overlap_error(overlap: Overlap, sheet: Sheet, rows: np.ndarray, noun: str) -> StairwiseError:

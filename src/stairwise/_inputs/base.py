@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from stairwise._errors import Problems, StairwiseError
+from stairwise._inputs.membership import Membership
 from stairwise._options import Mode, Options, SheetOptions
 from stairwise._options.recipe import CONTINUING, EMBEDDING_NECK, NeckShape, Recipe
 from stairwise._sheets.sheet import Sheet
@@ -62,8 +64,24 @@ class Values(ABC):
         """List doubts about the values, given each target's ranks. They quote no patient's data."""
         return []
 
+    def warnings_in_mix(self, targets: dict[str, np.ndarray]) -> list[str]:
+        """List the doubts that remain if another input tells the cases apart."""
+        return self.warnings(targets)
+
     def preview(self, position: int) -> Preview | None:
         return None
+
+    def parts(self) -> Sequence[Values]:
+        """Return the values of each input, if the cases have several kinds."""
+        return (self,)
+
+    def membership(self) -> Membership | None:
+        """Say which items, such as images, each case has. By default a case is one item."""
+        return None
+
+    def items(self) -> Values:
+        """Return the items of all cases, in the order that `membership` counts them."""
+        return self
 
 
 class _NoValues(Values):
@@ -85,7 +103,7 @@ class Reading:
     """A sheet that is being read. Readers note faulty rows in `problems`, and carry on.
 
     `in_memory` holds, by row, the objects that stand in for files. Such a row's cell is only a
-    name, and is never looked up as a path.
+    name, and is never looked up as a path. `is_mixed` says that the cases have other inputs too.
     """
 
     sheet: Sheet
@@ -93,6 +111,7 @@ class Reading:
     problems: Problems = field(default_factory=Problems)
     cache: Path | None = None
     in_memory: Mapping[int, object] = field(default_factory=dict)
+    is_mixed: bool = False
 
 
 class Head(NamedTuple):
@@ -132,6 +151,7 @@ class Input(Options, ABC):
             training rows of each outer fold.
         guessable: Whether a value could be guessed from its hash. If so, a model holds no hashes.
         column_options: The options that name columns of the sheet.
+        list_options: Those of them whose text may name one column or, with commas, several.
         path_options: The options that say where files are. A model does not store them.
         fixed_options: The options that a model stores, and that `predict` cannot change.
         encoder_options: The options that affect training without changing the values read.
@@ -146,9 +166,21 @@ class Input(Options, ABC):
     pretrained: ClassVar[bool] = False
     guessable: ClassVar[bool] = True
     column_options: ClassVar[tuple[str, ...]] = ()
+    list_options: ClassVar[tuple[str, ...]] = ()
     path_options: ClassVar[tuple[str, ...]] = ()
     fixed_options: ClassVar[tuple[str, ...]] = ()
     encoder_options: ClassVar[tuple[str, ...]] = ()
+
+    @classmethod
+    def part_classes(cls) -> tuple[type[Input], ...]:
+        """List the kinds in a mix of inputs. The first sets the study's defaults."""
+        return (cls,)
+
+    def parts(self) -> list[Input]:
+        return [self]
+
+    def with_parts(self, parts: Sequence[Input]) -> Input:
+        return parts[0]
 
     @classmethod
     def choose_mode(cls, asked: Mode | None) -> Mode:
@@ -173,19 +205,47 @@ class Input(Options, ABC):
         """The column that groups the rows when --group is not given."""
         return None
 
+    def named(self, option: str) -> list[str]:
+        """List the columns that one option names."""
+        value = getattr(self, option) or ()
+        if not isinstance(value, str):
+            return list(value)
+        is_list = option in self.list_options and "," in value
+        return [name.strip() for name in value.split(",")] if is_list else [value]
+
     def columns(self) -> dict[str, str]:
         """Map each column that is read to the option that names it."""
-        columns: dict[str, str] = {}
-        for option in self.column_options:
-            value = getattr(self, option) or ()
-            columns |= dict.fromkeys([value] if isinstance(value, str) else value, option)
-        return columns
+        return {name: option for option in self.column_options for name in self.named(option)}
+
+    def open_sheet(self, open_for: Callable[[Self], Sheet]) -> tuple[Self, Sheet]:
+        """Open the sheet. A text with commas names one column if there is one, and else several."""
+        texts = {option: getattr(self, option) for option in self.list_options}
+        whole = {
+            name: [text] for name, text in texts.items() if isinstance(text, str) and "," in text
+        }
+        if not whole:
+            return self, open_for(self)
+        with suppress(StairwiseError):
+            return self.replace(**whole), open_for(self.replace(**whole))
+        split = self.replace(**{option: self.named(option) for option in whole})
+        return split, open_for(split)
 
     def in_sheet(self, sheet: Sheet, taken: Collection[str]) -> Self:
         """Return a copy that spells columns as the sheet does. `taken` columns have other roles."""
         named = {option: getattr(self, option) for option in self.column_options}
         single = {option: name for option, name in named.items() if isinstance(name, str) and name}
-        return self.replace(**{option: sheet.column(name) for option, name in single.items()})
+        spelled: dict[str, Any] = {option: sheet.column(name) for option, name in single.items()}
+        for option in self.list_options:
+            spelled[option] = list(map(sheet.column, self.named(option)))
+        return self.replace(**spelled)
+
+    def pooled(self, reading: Reading, shared: Sequence[str] = ()) -> Reading:
+        """Pool the rows that make one case, if any do. They must agree in the `shared` columns."""
+        return reading
+
+    def as_trained(self, reading: Reading, encoder: Encoder) -> Reading:
+        """Arrange a list or a folder of files into the cases that a trained encoder expects."""
+        return reading
 
     @abstractmethod
     def read(self, reading: Reading, groups: np.ndarray, mode: Mode) -> Values:
@@ -204,6 +264,10 @@ class Input(Options, ABC):
     def fitted_to(self, training: Values) -> Self:
         """Return a copy with the options filled in whose defaults depend on the training rows."""
         return self
+
+    def has_backbone(self, name: str) -> bool:
+        """Tell whether a name is that of a backbone which only this kind of input has."""
+        return name == self.default_backbone
 
     @abstractmethod
     def backbone(self, name: str, training: Values, mode: Mode) -> Backbone:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -28,6 +28,7 @@ class Source:
         keys: A hash of each case's content, if the features are worth caching.
         notes: Warnings about the preparation, such as how many texts were truncated.
         order: All positions, sorted so that neighbours make cheap batches.
+        items_per_case: The mean number of images in a case, by which batches must be smaller.
     """
 
     rows: int
@@ -35,6 +36,7 @@ class Source:
     keys: list[str] | None = None
     notes: tuple[str, ...] = ()
     order: np.ndarray | None = None
+    items_per_case: int = 1
 
 
 class Covariate(NamedTuple):
@@ -49,6 +51,9 @@ class Encoder(nn.Module, ABC):
 
     `config` and the state dict together define it. `config` is plain JSON, and holds no path and
     no patient's data.
+
+    If a case has several items, the features are shaped (rows, slots, width + roles). The last
+    columns flag each item's role, and are all zero in an empty slot.
     """
 
     config: dict[str, Any]
@@ -59,9 +64,21 @@ class Encoder(nn.Module, ABC):
     @abstractmethod
     def prepare(self, values: Values, cache: Path | None) -> Source: ...
 
+    def parts(self) -> Sequence[Encoder]:
+        """Return the encoder of each input, if the cases have several kinds."""
+        return (self,)
+
+    def item_encoder(self) -> Encoder:
+        """Return the encoder of `Values.items`."""
+        return self
+
+    def per_case(self, features: Tensor) -> Tensor:
+        """Average the features of each case's items: (rows, width)."""
+        return features
+
     def covariates(self, *batch: Tensor) -> Tensor:
         """Compute the columns that a learner which is no network reads, with NaN where missing."""
-        return self(*batch)
+        return self.per_case(self(*batch))
 
     def covariate_names(self) -> list[Covariate]:
         """Name the `covariates`. By default they are the features, which have no names."""
@@ -86,6 +103,21 @@ class Encoder(nn.Module, ABC):
             "with `stairwise predict` or stairwise.load; neither needs a network."
         )
 
+    def inputs_with_slots(self) -> list[str]:
+        """Name the inputs of an ONNX file whose second axis may have any length."""
+        return []
+
     def input_recipe(self) -> dict[str, Any]:
         """Describe how to make an ONNX file's inputs without stairwise."""
         return {}
+
+
+class PerCase(nn.Module):
+    """Maps a batch to one row of an encoder's features per case."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        super().__init__()
+        self.encoder = encoder
+
+    def forward(self, *batch: Tensor) -> Tensor:
+        return self.encoder.per_case(self.encoder(*batch))

@@ -48,6 +48,26 @@ class HeatMap(Evidence):
         return []
 
 
+class Member(NamedTuple):
+    """One image of a case. `view` is "" if there is only one kind."""
+
+    image: str
+    view: str
+    attention: float
+
+
+@dataclass(frozen=True, eq=False)
+class Members(Evidence):
+    """The views, pictures or slices of one case, in their order."""
+
+    form = "images"
+
+    members: list[Member]
+
+    def parts(self) -> list[Record]:
+        return [member._asdict() for member in self.members]
+
+
 @dataclass(frozen=True, eq=False)
 class Words(Evidence):
     """A text, and the start and end of each part. The model reads nothing after the last one."""

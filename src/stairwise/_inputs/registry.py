@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from stairwise._errors import StairwiseError, unknown
 from stairwise._inputs.base import Input
 from stairwise._inputs.image.input import ImageInput
+from stairwise._inputs.mixed.input import KIND_SEPARATOR, mix_of
 from stairwise._inputs.series.input import SeriesInput
 from stairwise._inputs.table.input import TableInput
 from stairwise._inputs.text.input import TextInput
@@ -27,13 +28,15 @@ def register_input(cls: InputClass) -> InputClass:
 
 
 def input_class(kind: str) -> type[Input]:
+    if KIND_SEPARATOR in kind:
+        return mix_of(*map(input_class, kind.split(KIND_SEPARATOR)))
     if kind not in INPUTS:
         raise unknown("kind of input", kind, INPUTS)
     return INPUTS[kind]
 
 
 def selected_input(options: Mapping[str, Any]) -> type[Input]:
-    """Return the one kind of input that the options select."""
+    """Return the kind of input that the options select, or the mix of several kinds."""
     given = [cls for cls in INPUTS.values() if _is_given(options.get(cls.selector))]
     # One kind may include another's columns, as a series includes static features.
     selected = [
@@ -44,10 +47,7 @@ def selected_input(options: Mapping[str, Any]) -> type[Input]:
     if not selected:
         *others, last = (flag(cls.selector) for cls in INPUTS.values())
         raise StairwiseError(f"Name the input with {', '.join(others)} or {last}.")
-    if len(selected) > 1:
-        flags = " and ".join(flag(cls.selector) for cls in selected)
-        raise StairwiseError(f"Give one kind of input, not {flags}.")
-    return selected[0]
+    return selected[0] if len(selected) == 1 else mix_of(*selected)
 
 
 def prediction_options() -> list[OptionHelp]:

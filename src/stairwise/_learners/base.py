@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
@@ -128,6 +128,10 @@ class Predictor(ABC):
 
     @abstractmethod
     def tensors(self) -> dict[str, Tensor]: ...
+
+    def parts(self) -> Sequence[Predictor]:
+        """Return the predictor of each input, if the cases have several kinds."""
+        return (self,)
 
     def network(self) -> Network | None:
         """Return the neural network that stands for this predictor, to train on from."""

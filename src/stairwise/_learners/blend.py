@@ -6,7 +6,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -62,15 +62,19 @@ class SharedEncoder(nn.Module):
         self.encoder = predictors[0].encoder
         self.readouts = nn.ModuleList(each.module for each in readouts)
         self.views = [each.views for each in readouts]
+        self.reads_items = [each.network() is not None for each in predictors]
         # A study's networks all have the same views, and its other learners have only one.
         self.all_views = next((each for each in self.views if each != ONE_VIEW), ONE_VIEW)
 
     def forward(self, *batch: Tensor) -> Tensor:
         features = [self.encoder(*view).float() for view in self.all_views.of(batch, self.encoder)]
         outputs = []
-        for readout, views in zip(self.readouts, self.views, strict=True):
+        for readout, views, reads_items in zip(
+            self.readouts, self.views, self.reads_items, strict=True
+        ):
             # The first view is the case itself.
             own = features[:1] if views == ONE_VIEW else features
+            own = own if reads_items else list(map(self.encoder.per_case, own))
             outputs.append(torch.stack([readout(each) for each in own]).mean(dim=0))
         return torch.cat(outputs, dim=-1)
 
@@ -103,7 +107,7 @@ def _group_module(group: Sequence[Ingredient]) -> nn.Module:
     return SharedEncoder(predictors) if len(group) > 1 else predictors[0].module()
 
 
-class _SavedIngredient(BaseModel):
+class SavedIngredient(BaseModel):
     learner: str
     method: dict[str, Any]
     weight: float = Field(gt=0, le=1)
@@ -111,11 +115,36 @@ class _SavedIngredient(BaseModel):
     predictor: dict[str, Any]
     encoder: dict[str, Any]
 
+    @classmethod
+    def of(cls, ingredient: Ingredient) -> SavedIngredient:
+        predictor, layout = ingredient.predictor, ingredient.predictor.layout
+        return cls(
+            learner=ingredient.learner,
+            method=method_to_json(layout.method, layout.num_levels),
+            weight=ingredient.weight,
+            scalings=list(ingredient.scalings),
+            predictor=predictor.config(),
+            encoder=predictor.encoder.config,
+        )
+
+    def restore(
+        self, num_levels: tuple[int, ...], new_encoder: EncoderFactory, tensors: dict[str, Tensor]
+    ) -> Ingredient:
+        from stairwise._learners.registry import learner_class
+
+        predictor = learner_class(self.learner).restore(
+            Layout(method_from_json(self.method), num_levels),
+            lambda config=self.encoder: new_encoder(config),
+            self.predictor,
+            tensors,
+        )
+        return Ingredient(self.learner, predictor, self.weight, self.scalings)
+
 
 class _SavedBlend(BaseModel):
     """`copies` maps the name of each tensor that is not stored to that of an equal one."""
 
-    ingredients: list[_SavedIngredient] = Field(min_length=1)
+    ingredients: list[SavedIngredient] = Field(min_length=1)
     copies: dict[str, str]
 
 
@@ -148,17 +177,7 @@ class BlendPredictor(Predictor):
         return BlendModule(self._groups).eval()
 
     def config(self) -> dict[str, Any]:
-        ingredients = [
-            _SavedIngredient(
-                learner=each.learner,
-                method=method_to_json(each.predictor.layout.method, self.layout.num_levels),
-                weight=each.weight,
-                scalings=list(each.scalings),
-                predictor=each.predictor.config(),
-                encoder=each.predictor.encoder.config,
-            )
-            for each in self.ingredients
-        ]
+        ingredients = list(map(SavedIngredient.of, self.ingredients))
         return _SavedBlend(ingredients=ingredients, copies=self._copies).model_dump(mode="json")
 
     def tensors(self) -> dict[str, Tensor]:
@@ -253,17 +272,10 @@ class BlendLearner(Learner):
         config: dict[str, Any],
         tensors: dict[str, Tensor],
     ) -> Predictor:
-        from stairwise._learners.registry import learner_class
-
         saved = _SavedBlend.model_validate(config)
         tensors = tensors | {name: tensors[source] for name, source in saved.copies.items()}
-        ingredients = []
-        for index, each in enumerate(saved.ingredients):
-            predictor = learner_class(each.learner).restore(
-                Layout(method_from_json(each.method), layout.num_levels),
-                partial(new_encoder, each.encoder),
-                each.predictor,
-                unprefixed(f"{index}.", tensors),
-            )
-            ingredients.append(Ingredient(each.learner, predictor, each.weight, each.scalings))
+        ingredients = [
+            each.restore(layout.num_levels, new_encoder, unprefixed(f"{index}.", tensors))
+            for index, each in enumerate(saved.ingredients)
+        ]
         return BlendPredictor(layout, ingredients[0].predictor.encoder, ingredients)

@@ -90,6 +90,7 @@ def _boost_folds(
             (each.val, labels(each.val_ranks)),
             leaves,
             each.seed,
+            each.weights,
         )
         for each in samples
     ]

@@ -17,7 +17,13 @@ from stairwise import _progress
 from stairwise._inputs.base import Values
 from stairwise._inputs.encoder import Covariate, Encoder, Source
 from stairwise._learners.base import Job, Learner, Predictor, Readout, Workload
-from stairwise._learners.embeddings import REDUCER_ROWS, SHARD_ROWS, embed, embedding_cache
+from stairwise._learners.embeddings import (
+    REDUCER_ROWS,
+    SHARD_ROWS,
+    case_means,
+    count_uncached,
+    embed,
+)
 from stairwise._learners.files import Trained
 from stairwise._learners.neural import weight_bytes
 from stairwise._networks.passes import apply
@@ -38,13 +44,18 @@ Arrays = dict[str, np.ndarray]
 
 @dataclass(frozen=True)
 class Sample:
-    """One member's covariates and one target's ranks, of the rows that have a label."""
+    """One member's covariates and one target's ranks, of the rows that have a label.
+
+    A training case with several readings or a range has a row for each level that it was given.
+    `weights` then holds that level's share of the case.
+    """
 
     train: np.ndarray
     train_ranks: np.ndarray
     val: np.ndarray
     val_ranks: np.ndarray
     seed: int
+    weights: np.ndarray | None = None
 
 
 class StoredModel(nn.Module):
@@ -163,11 +174,13 @@ class ClassicalLearner(Learner):
         for target, (ranks, count) in enumerate(
             zip(cohort.ranks.T, cohort.num_levels, strict=True)
         ):
-            samples = []
+            samples, shares = [], cohort.level_shares(target)
             for member, (fold, own) in enumerate(zip(folds, covariates, strict=True)):
-                train, val = fold.train[ranks[fold.train] >= 0], fold.val[ranks[fold.val] >= 0]
+                cases, levels = np.nonzero(shares[fold.train])
+                train, val = fold.train[cases], fold.val[ranks[fold.val] >= 0]
+                row_weights = shares[train, levels] if cohort.readings else None
                 seed = int(np.random.SeedSequence([job.seed, member]).generate_state(1)[0])
-                samples.append(Sample(own[train], ranks[train], own[val], ranks[val], seed))
+                samples.append(Sample(own[train], levels, own[val], ranks[val], seed, row_weights))
             for member, arrays in enumerate(self.fit_target(samples, count, names)):
                 tensors = {name: _as_tensor(array) for name, array in arrays.items()}
                 weights |= prefixed(f"{member}.{target}.", tensors)
@@ -183,13 +196,13 @@ class ClassicalLearner(Learner):
         yield Trained(job.methods[0], weights, val_outputs, test)
 
     def workload(self, jobs: list[Job], encoder: Encoder, source: Source, device: str) -> Workload:
-        job, uncached = jobs[0], 0
-        if source.keys:
-            uncached = len(embedding_cache(encoder, job.runtime.cache, device).missing(source.keys))
+        job = jobs[0]
+        uncached = count_uncached(job, encoder, source, device)
         cells = len(job.partition.folds[0].train) * (len(encoder.covariate_names()) or COMPONENTS)
         fits = sum(each.trainings for each in jobs) * len(job.cohort.scales)
         disk = 2 * weight_bytes(encoder) + 4 * uncached * encoder.width
-        return Workload(passes=uncached, seconds=fits * cells * self.seconds_per_cell, disk=disk)
+        passes = uncached // source.items_per_case
+        return Workload(passes=passes, seconds=fits * cells * self.seconds_per_cell, disk=disk)
 
     def predictor(self, job: Job, layout: Layout, weights: list[dict[str, Tensor]]) -> Predictor:
         return self._assemble(layout, job.load_encoder(), len(job.member_folds), weights[0])
@@ -225,7 +238,8 @@ def _principal_components(
 
     A reducer sees its fold's training rows only, so validation rows look like new ones to it.
     """
-    embeddings, positions = embed(job, device), np.arange(len(job.cohort))
+    embeddings = case_means(embed(job, device), job.cohort.values)
+    positions = np.arange(len(job.cohort))
     shards = np.split(positions, range(SHARD_ROWS, len(positions), SHARD_ROWS))
     covariates: list[np.ndarray] = []
     weights: dict[str, Tensor] = {}

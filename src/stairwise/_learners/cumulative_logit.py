@@ -59,13 +59,14 @@ def fit_cumulative_logit(
     penalty: float,
     *,
     start: CumulativeLogit | None = None,
+    weights: np.ndarray | None = None,
     tolerance: float = 1e-8,
 ) -> CumulativeLogit:
     """Maximise the log-likelihood minus `penalty` |β|² / 2.
 
     With a penalty of zero this is the plain maximum likelihood, and every level must be present.
     """
-    width, weights = design.shape[1], np.ones(len(ranks))
+    width, weights = design.shape[1], np.ones(len(ranks)) if weights is None else weights
     if penalty:
         design = np.vstack([design, np.zeros((num_levels, width))])
         ranks = np.concatenate([ranks, np.arange(num_levels)])

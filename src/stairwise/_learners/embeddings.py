@@ -13,8 +13,11 @@ from torch import Tensor
 from stairwise import _progress
 from stairwise._cache import RowCache, cache_root
 from stairwise._cohort.splits import Fold
+from stairwise._inputs.base import Values
 from stairwise._inputs.encoder import Encoder, Source
+from stairwise._inputs.membership import Membership
 from stairwise._learners.base import Job
+from stairwise._learners.item_table import ItemTable
 from stairwise._networks.passes import apply
 from stairwise._networks.reducer import Reducer
 from stairwise._networks.tensors import digest, read_tensors, write_tensors
@@ -23,6 +26,8 @@ from stairwise._networks.tensors import digest, read_tensors, write_tensors
 SHARD_ROWS = 2048
 # The principal components are fitted to a sample of at most this many cases.
 REDUCER_ROWS = 10_000
+# Where each fold has its own components, they are fitted to at most this many images of its cases.
+REDUCER_ITEMS = 4000
 
 Embeddings = Callable[[np.ndarray], Tensor]
 
@@ -32,26 +37,40 @@ class Features:
     """What the heads read.
 
     Attributes:
-        values: Shaped (reductions, views, cases, width). There is one reduction for all folds, or
-            one for each. The views are a case and, perhaps, its mirror image.
+        values: Shaped (reductions, views, items, width). There is one reduction for all folds, or
+            one for each. The views are an item and, perhaps, its mirror image.
+        members: The items of each case, unless every case is one item.
         fold_reducers: Each fold's reducer, where the folds have their own.
     """
 
     values: Tensor
+    members: Membership | None = None
     fold_reducers: Sequence[Reducer] = ()
 
-    def as_rows(
-        self, ranks: np.ndarray, folds: Sequence[Fold]
-    ) -> tuple[Tensor, np.ndarray, list[Fold]]:
-        """Give each reduction and view of a case a row. Return features, ranks and folds."""
-        reductions, views, cases, _ = self.values.shape
-        positions = np.arange(reductions * views * cases).reshape(reductions, views, cases)
-        by_fold = np.broadcast_to(positions, (len(folds), views, cases))
+    def table(self, roles: int) -> Tensor | ItemTable:
+        """Give each reduction and view of a case a row."""
+        items = self.values.flatten(0, 2)
+        if self.members is None:
+            return items
+        return ItemTable(items, self.members.repeated(len(items) // self.values.shape[2]), roles)
+
+    def rows_by_fold(self, folds: int) -> np.ndarray:
+        """Return the rows of the table that each fold reads, shaped (folds, views, cases)."""
+        reductions, views, items, _ = self.values.shape
+        cases = items if self.members is None else len(self.members.counts)
+        rows = np.arange(reductions * views * cases).reshape(reductions, views, cases)
+        return np.broadcast_to(rows, (folds, views, cases))
+
+    def labels_and_folds(
+        self, labels: np.ndarray, folds: Sequence[Fold]
+    ) -> tuple[np.ndarray, list[Fold]]:
+        """Restate the cases' labels and folds for the rows of the table."""
+        reductions, views, *_ = self.values.shape
         row_folds = [
             Fold(rows[:, fold.train].ravel(), rows[:, fold.val].ravel())
-            for rows, fold in zip(by_fold, folds, strict=True)
+            for rows, fold in zip(self.rows_by_fold(len(folds)), folds, strict=True)
         ]
-        return self.values.flatten(0, 2), np.tile(ranks, (reductions * views, 1)), row_folds
+        return np.concatenate([labels] * (reductions * views)), row_folds
 
 
 def embedding_cache(encoder: Encoder, cache: Path | None, device_type: str) -> RowCache:
@@ -72,9 +91,9 @@ def embed_views(job: Job, device: torch.device, *, mirror: bool) -> list[Embeddi
 
 
 def embed(job: Job, device: torch.device, *, mirrored: bool = False) -> Embeddings:
-    """Compute the features that the cache lacks, and return a function from positions to them."""
-    encoder = job.load_encoder().to(device)
-    source = encoder.prepare(job.cohort.values, job.runtime.cache)
+    """Compute the features that the cache lacks, and return a function from items to them."""
+    encoder = job.load_encoder().item_encoder().to(device)
+    source = encoder.prepare(job.cohort.values.items(), job.runtime.cache)
     if mirrored:
         source = mirrored_source(encoder, source)
     if source.keys is None:
@@ -91,20 +110,43 @@ def embed(job: Job, device: torch.device, *, mirrored: bool = False) -> Embeddin
     return lambda rows: torch.from_numpy(stored.take(rows))
 
 
+def case_means(embeddings: Embeddings, values: Values) -> Embeddings:
+    """Turn a function of items into one of cases, which averages each case's items."""
+    members = values.membership()
+    if members is None:
+        return embeddings
+    return lambda cases: torch.stack(
+        [embeddings(members.items(case)).mean(dim=0) for case in np.reshape(cases, (-1, 1))]
+    )
+
+
+def count_uncached(
+    job: Job, encoder: Encoder, source: Source, device: str, *, mirror: bool = False
+) -> int:
+    """Count the items whose embeddings are still to be computed."""
+    if job.cohort.values.membership():
+        encoder = encoder.item_encoder()
+        source = encoder.prepare(job.cohort.values.items(), job.runtime.cache)
+    store = embedding_cache(encoder, job.runtime.cache, device)
+    views = [source, mirrored_source(encoder, source)] if mirror else [source]
+    return sum(len(store.missing(view.keys)) for view in views if view.keys)
+
+
 def reduced_features(
     job: Job, device: torch.device, components: int | None, *, mirror: bool, per_fold: bool
 ) -> Features:
     """Return every case's features, reduced to their principal components if that is asked."""
-    views, positions = embed_views(job, device, mirror=mirror), np.arange(len(job.cohort))
+    views, members = embed_views(job, device, mirror=mirror), job.cohort.values.membership()
+    positions = np.arange(len(job.cohort.values.items()))
     if not components:
-        return Features(torch.stack([view(positions) for view in views])[None].to(device))
+        return Features(torch.stack([view(positions) for view in views])[None].to(device), members)
     reducers = (_fold_reducers if per_fold else _shared_reducer)(job, views, components)
     values = torch.empty(len(reducers), len(views), len(positions), reducers[0].components)
     for rows in np.split(positions, range(SHARD_ROWS, len(positions), SHARD_ROWS)):
         for view_index, view in enumerate(views):
             embeddings = view(rows)
             values[:, view_index, rows] = torch.stack([each(embeddings) for each in reducers])
-    return Features(values.to(device), reducers if per_fold else ())
+    return Features(values.to(device), members, reducers if per_fold else ())
 
 
 def _fold_reducers(job: Job, views: list[Embeddings], components: int) -> list[Reducer]:
@@ -114,20 +156,27 @@ def _fold_reducers(job: Job, views: list[Embeddings], components: int) -> list[R
     the validation cases shaped the components, calibration would be fitted to outputs that are
     larger than a new case's.
     """
-    folds = job.partition.folds
+    samples = [fold.train for fold in job.partition.folds]
+    if job.cohort.values.membership():
+        samples = [_sample_items(job, cases, REDUCER_ITEMS // len(views)) for cases in samples]
     # The folds' heads are stacked, so they need one width.
-    components = min(components, *(len(views) * len(fold.train) - 1 for fold in folds))
+    components = min(components, *(len(views) * len(sample) - 1 for sample in samples))
     return [
-        Reducer.fit(torch.cat([view(fold.train) for view in views]), components) for fold in folds
+        Reducer.fit(torch.cat([view(sample) for view in views]), components) for sample in samples
     ]
+
+
+def _sample_items(job: Job, cases: np.ndarray, most: int) -> np.ndarray:
+    members = job.cohort.values.membership()
+    items = cases if members is None else members.items(cases)
+    return np.sort(np.random.default_rng(0).permutation(items)[:most])
 
 
 def _shared_reducer(job: Job, views: list[Embeddings], components: int) -> list[Reducer]:
     # The reducer is saved, because methods that are added later must read the same features.
     path = job.folder.reducer(job.partition.outer)
     if not path.exists():
-        shuffled = np.random.default_rng(0).permutation(job.partition.fitting)
-        sample = np.sort(shuffled[: REDUCER_ROWS // len(views)])
+        sample = _sample_items(job, job.partition.fitting, REDUCER_ROWS // len(views))
         reducer = Reducer.fit(torch.cat([view(sample) for view in views]), components)
         write_tensors(path, reducer.state_dict())
     return [read_reducer(path)]

@@ -64,7 +64,7 @@ class FineTuner(NeuralLearner):
         curve = train_network(
             network,
             source,
-            job.cohort.ranks,
+            job.cohort.training_labels,
             fold,
             recipe=self.recipe,
             seed=seed,

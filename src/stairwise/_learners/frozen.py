@@ -13,9 +13,8 @@ from stairwise._inputs.encoder import Encoder, Source
 from stairwise._learners.base import Failure, Job, Predictor, Workload
 from stairwise._learners.embeddings import (
     Features,
+    count_uncached,
     embed_views,
-    embedding_cache,
-    mirrored_source,
     read_reducer,
     reduced_features,
 )
@@ -23,10 +22,11 @@ from stairwise._learners.files import Trained
 from stairwise._learners.head_loop import (
     AVERAGED_EPOCHS,
     MOST_AVERAGED_STEPS,
-    ROWS_AT_ONCE,
     TrainedHeads,
+    apply_heads,
     train_heads,
 )
+from stairwise._learners.item_table import ItemTable
 from stairwise._learners.linear_heads import PENALTIES, fit_linear_heads
 from stairwise._learners.neural import NetworkPredictor, NeuralLearner, weight_bytes
 from stairwise._learners.optimization import class_weights
@@ -81,7 +81,8 @@ class HeadLearner(NeuralLearner):
             job, device, self.neck.components, mirror=recipe.mirror, per_fold=recipe.reduce_per_fold
         )
         for result in train_heads(
-            *features.as_rows(job.cohort.ranks, job.partition.folds),
+            features.table(self.neck.roles),
+            *features.labels_and_folds(job.cohort.training_labels, job.partition.folds),
             [job.layout(method) for method in job.methods],
             neck=self.neck,
             recipe=recipe,
@@ -94,7 +95,7 @@ class HeadLearner(NeuralLearner):
             if chosen.failure:
                 yield Failure(method, chosen.failure)
                 continue
-            outputs = _outputs(heads, features)
+            outputs = _outputs(heads, features, job)
             val = [outputs[member, fold.val] for member, fold in enumerate(job.member_folds)]
             if features.fold_reducers:
                 heads = absorb_reducers(heads, features.fold_reducers)
@@ -103,27 +104,36 @@ class HeadLearner(NeuralLearner):
 
     def _or_linear(self, trained: TrainedHeads, job: Job, features: Features) -> TrainedHeads:
         """Return linear heads in place of the trained ones, if their validation loss is lower."""
-        rows, ranks, folds = features.as_rows(job.cohort.ranks, job.partition.folds)
-        layout, training = trained.heads.layout, job.cohort.ranks[job.partition.fitting]
+        table, labels = features.table(self.neck.roles), job.cohort.training_labels
+        rows = table.evenly_pooled() if isinstance(table, ItemTable) else table
+        ranks, folds = features.labels_and_folds(labels, job.partition.folds)
+        layout, training = trained.heads.layout, labels[job.partition.fitting]
         weights = class_weights(training, layout.num_levels, self.recipe.class_weight, rows.device)
         linear, loss = fit_linear_heads(rows, ranks, folds, layout, weights)
         if loss >= (math.inf if trained.failure else trained.val_loss):
             return trained
+        if self.neck.roles:
+            pooling = StackedHeads(len(folds), table.shape[1], self._linear_neck, layout)
+            pooling.load_state_dict(linear.state_dict(), strict=False)
+            linear = pooling.to(rows.device)
         # A linear fit draws no random numbers, so its repeats are equal.
         return TrainedHeads(linear.repeated(job.repeats), curves=[])
 
+    @property
+    def _linear_neck(self) -> NeckShape:
+        return NeckShape(roles=self.neck.roles)
+
     def workload(self, jobs: list[Job], encoder: Encoder, source: Source, device: str) -> Workload:
         job = jobs[0]
-        store = embedding_cache(encoder, job.runtime.cache, device)
-        views = [source, mirrored_source(encoder, source)] if self.recipe.mirror else [source]
-        uncached = sum(len(store.missing(view.keys)) for view in views if view.keys)
+        uncached = count_uncached(job, encoder, source, device, mirror=self.recipe.mirror)
         trainings = sum(each.trainings for each in jobs)
-        labels = len(views) * len(job.partition.folds[0].train) * len(job.cohort.scales)
+        items = (1 + self.recipe.mirror) * source.items_per_case
+        labels = items * len(job.partition.folds[0].train) * len(job.cohort.scales)
         head_bytes = HEAD_BYTES
         if self.recipe.reduce_per_fold:
             head_bytes += 4 * encoder.width * sum(self.neck.hidden)
         return Workload(
-            passes=uncached,
+            passes=uncached // source.items_per_case,
             seconds=trainings * labels * HEAD_SECONDS,
             disk=2 * weight_bytes(encoder) + 4 * uncached * encoder.width + trainings * head_bytes,
         )
@@ -134,18 +144,16 @@ class HeadLearner(NeuralLearner):
             reducer = read_reducer(job.folder.reducer(job.partition.outer))
         width = reducer.components if reducer else encoder.width
         linear_was_chosen = self.recipe.choose_head and "weights.1" not in state
-        neck = NeckShape() if linear_was_chosen else self.neck
+        neck = self._linear_neck if linear_was_chosen else self.neck
         heads = StackedHeads(len(job.member_folds), width, neck, layout)
         heads.load_state_dict(state)
         return NetworkPredictor.of([Network(encoder, reducer, heads, self.views)])
 
 
-def _outputs(heads: StackedHeads, features: Features) -> np.ndarray:
+def _outputs(heads: StackedHeads, features: Features, job: Job) -> np.ndarray:
     """Compute each member's outputs for all cases, averaged over the views."""
-    parts = []
-    for part in features.values.split(ROWS_AT_ONCE, dim=2):
-        views = part.unbind(dim=1)
-        if len(part) > 1:
-            views = part.repeat_interleave(heads.copies // len(part), dim=0).unbind(dim=1)
-        parts.append(torch.stack([heads(view) for view in views]).mean(dim=0))
-    return torch.cat(parts, dim=1).cpu().numpy()
+    table = features.table(heads.neck.roles)
+    rows = features.rows_by_fold(len(job.partition.folds)).repeat(job.repeats, axis=0)
+    views = torch.from_numpy(rows).to(table.device).unbind(dim=1)
+    outputs = [apply_heads([heads], table, view)[0] for view in views]
+    return torch.stack(outputs).mean(dim=0).cpu().numpy()

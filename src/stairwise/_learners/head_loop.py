@@ -18,6 +18,7 @@ from torch import Tensor
 from stairwise import _progress
 from stairwise._cohort.splits import Fold
 from stairwise._learners.files import Epoch
+from stairwise._learners.item_table import ItemTable
 from stairwise._learners.optimization import (
     DIVERGED,
     class_weights,
@@ -105,7 +106,7 @@ class _HeadTrainer:
 
 @small_steps
 def train_heads(
-    features: Tensor,
+    features: Tensor | ItemTable,
     ranks: np.ndarray,
     folds: Sequence[Fold],
     layouts: Sequence[Layout],
@@ -138,7 +139,9 @@ def train_heads(
         noise = torch.rand(len(members), batch_size, width, generator=generator, device=device)
         return noise.ge_(share).div_(1 - share)
 
-    sample_weights = None if row_weights is None else torch.from_numpy(row_weights).to(features)
+    sample_weights = None
+    if row_weights is not None:
+        sample_weights = torch.from_numpy(row_weights).to(device, torch.float32)
 
     def weights_of(rows: Tensor) -> LossWeights:
         own = None if sample_weights is None else sample_weights[rows]
@@ -159,7 +162,8 @@ def train_heads(
         for step, rows in enumerate(torch.from_numpy(np.stack(orders, axis=1)).to(device)):
             x, y = features[rows], labels[rows]
             if neck.input_dropout:
-                x *= mask(x.shape[-1], neck.input_dropout)
+                kept = mask(features.shape[1], neck.input_dropout)
+                x[..., : features.shape[1]] *= kept[:, :, None] if neck.roles else kept
             masks = [mask(width, neck.dropout) for width in neck.hidden] if neck.dropout else []
             steps_taken = epoch * steps + step
             for trainer in active:
@@ -170,7 +174,7 @@ def train_heads(
                 )
                 trainer.step(losses, steps_taken / (recipe.epochs * steps), averaging)
 
-        pieces = _apply_all([trainer.average for trainer in active], features, val_rows)
+        pieces = apply_heads([trainer.average for trainer in active], features, val_rows)
         for trainer, outputs in zip(active, pieces, strict=True):
             losses = trainer.heads.layout.loss(TORCH, outputs, val_labels, **weights_of(val_rows))
             trainer.end_epoch(epoch, steps, losses.cpu().numpy())
@@ -194,9 +198,13 @@ def padded_rows(parts: Sequence[np.ndarray], labels: Tensor) -> tuple[Tensor, Te
     return rows.to(labels.device), padded
 
 
-def _apply_all(networks: Sequence[StackedHeads], features: Tensor, rows: Tensor) -> list[Tensor]:
+def apply_heads(
+    networks: Sequence[StackedHeads], features: Tensor | ItemTable, rows: Tensor
+) -> list[Tensor]:
+    """Compute each network's outputs. Every copy has its own `rows`, shaped (copies, cases)."""
+    size = features.rows_at_once if isinstance(features, ItemTable) else ROWS_AT_ONCE
     results: list[list[Tensor]] = [[] for _ in networks]
-    for part in rows.split(ROWS_AT_ONCE, dim=1):
+    for part in rows.split(size, dim=1):
         x = features[part]
         for result, network in zip(results, networks, strict=True):
             result.append(network(x))

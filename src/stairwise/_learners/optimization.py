@@ -35,6 +35,9 @@ def class_weights(
     """For "balanced", each target's weight per level: rows / (levels present * its rows)."""
     if choice is None:
         return None
+    if ranks.ndim > 2:
+        # Each reading counts, and a range counts for its lowest level.
+        ranks = ranks[..., 0].swapaxes(1, 2).reshape(-1, len(num_levels))
     weights = []
     for column, count in zip(ranks.T, num_levels, strict=True):
         levels, rows = np.unique(column[column >= 0], return_counts=True)

@@ -94,7 +94,9 @@ class OddsLearner(ClassicalLearner):
             models, loss = [], 0.0
             for sample, design, start in zip(samples, designs, best, strict=True):
                 train, ranks = design.matrix(sample.train), sample.train_ranks
-                model = fit_cumulative_logit(train, ranks, num_levels, penalty, start=start)
+                model = fit_cumulative_logit(
+                    train, ranks, num_levels, penalty, start=start, weights=sample.weights
+                )
                 loss += threshold_loss(model.logits(design.matrix(sample.val)), sample.val_ranks)
                 models.append(model)
             if loss > lowest:

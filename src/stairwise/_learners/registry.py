@@ -10,6 +10,7 @@ from stairwise._learners.blend import BlendLearner
 from stairwise._learners.boosting import BoostingLearner
 from stairwise._learners.finetune import FineTuner
 from stairwise._learners.frozen import HeadLearner
+from stairwise._learners.joint import JointLearner
 from stairwise._learners.proportional_odds import OddsLearner
 from stairwise._options import Mode
 from stairwise._ordinal.methods import Method
@@ -18,7 +19,8 @@ from stairwise._ordinal.methods.learner_method import LearnerMethod
 LearnerClass = TypeVar("LearnerClass", bound=type[Learner])
 
 LEARNERS: dict[str, type[Learner]] = {
-    cls.name: cls for cls in (HeadLearner, FineTuner, OddsLearner, BoostingLearner, BlendLearner)
+    cls.name: cls
+    for cls in (HeadLearner, FineTuner, OddsLearner, BoostingLearner, BlendLearner, JointLearner)
 }
 
 

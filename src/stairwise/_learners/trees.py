@@ -46,11 +46,16 @@ class Boosted:
 
 
 def boost(
-    train: tuple[np.ndarray, np.ndarray], val: tuple[np.ndarray, np.ndarray], leaves: int, seed: int
+    train: tuple[np.ndarray, np.ndarray],
+    val: tuple[np.ndarray, np.ndarray],
+    leaves: int,
+    seed: int,
+    weights: np.ndarray | None = None,
 ) -> Boosted:
     """Fit the log-odds of a boolean label, or else the mean of a number.
 
-    `train` and `val` are covariates and labels. Growth stops when the loss on `val` does.
+    `train` and `val` are covariates and labels, and `weights` are those of the training rows.
+    Growth stops when the loss on `val` does.
     """
     from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
@@ -77,7 +82,7 @@ def boost(
         random_state=seed,
     )
     validation = {"X_val": val[0][:, columns], "y_val": val[1]} if is_validated else {}
-    model.fit(covariates[:, columns], labels, **validation)
+    model.fit(covariates[:, columns], labels, weights, **validation)
     losses = -model.validation_score_ * len(val[1]) if is_validated else np.zeros(1)
     # scikit-learn has no public access to the trees. A test compares them with its predictions.
     trees = [tree.nodes for (tree,) in model._predictors]

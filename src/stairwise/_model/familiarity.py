@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -19,11 +19,13 @@ from stairwise._inputs.base import Input, Values
 from stairwise._inputs.encoder import Encoder
 from stairwise._model.embedding_summary import EmbeddingSummary
 from stairwise._model.grades import UNFAMILIAR_COLUMN
+from stairwise._networks.tensors import prefixed
 from stairwise._networks.watching import watching
 
 log = logging.getLogger("stairwise")
 
 TENSOR_PREFIX = "familiarity."
+BY_INPUT = "by_input"
 # The most cases whose embeddings are read, on each side of the fold.
 SAMPLE_CASES = 1000
 
@@ -35,10 +37,18 @@ class Familiarity:
     Attributes:
         ranges: The result of `Input.learn_ranges`.
         embeddings: The summary of an input that has no ranges.
+        parts: In a mix of inputs, the familiarity of each. `ranges` then lists theirs.
     """
 
     ranges: dict[str, Any] | None = None
     embeddings: EmbeddingSummary | None = None
+    parts: tuple[Familiarity, ...] = ()
+
+    @classmethod
+    def of_inputs(cls, parts: Sequence[Familiarity]) -> Familiarity:
+        if len(parts) == 1:
+            return parts[0]
+        return cls({BY_INPUT: [each.ranges for each in parts]}, parts=tuple(parts))
 
     @classmethod
     def learn(
@@ -59,20 +69,41 @@ class Familiarity:
         sample = sample_of(fold)
         return cls(embeddings=EmbeddingSummary.fit(embed(sample.train), embed(sample.val)))
 
-    def tensors(self) -> dict[str, Tensor]:
-        parts = self.embeddings._asdict() if self.embeddings else {}
-        return {TENSOR_PREFIX + name: tensor for name, tensor in parts.items()}
+    def tensors(self, prefix: str = TENSOR_PREFIX) -> dict[str, Tensor]:
+        tensors = prefixed(prefix, self.embeddings._asdict() if self.embeddings else {})
+        for index, part in enumerate(self.parts):
+            tensors |= part.tensors(f"{prefix}{index}.")
+        return tensors
 
     @classmethod
-    def restore(cls, ranges: dict[str, Any] | None, tensors: dict[str, Tensor]) -> Self:
+    def restore(
+        cls, ranges: dict[str, Any] | None, tensors: dict[str, Tensor], prefix: str = TENSOR_PREFIX
+    ) -> Familiarity:
         """Rebuild it, and take its own tensors out of `tensors`."""
-        own = [name for name in tensors if name.startswith(TENSOR_PREFIX)]
-        parts = {name.removeprefix(TENSOR_PREFIX): tensors.pop(name) for name in own}
+        if ranges and BY_INPUT in ranges:
+            by_input = enumerate(ranges[BY_INPUT])
+            return cls.of_inputs(
+                [cls.restore(own, tensors, f"{prefix}{i}.") for i, own in by_input]
+            )
+        own = [name for name in tensors if name.startswith(prefix)]
+        parts = {name.removeprefix(prefix): tensors.pop(name) for name in own}
         return cls(ranges, EmbeddingSummary(**parts) if parts else None)
 
     @contextmanager
     def judging(self, input: Input, values: Values, encoder: Encoder) -> Iterator[list[str]]:
-        """Yield each case's reason, or "". It is complete once the block has graded the values."""
+        """Yield a list that, once the block has graded the values, has each case's reason or ""."""
+        inputs = zip(input.parts(), values.parts(), encoder.parts(), strict=True)
+        reasons: list[str] = []
+        with ExitStack() as stack:
+            by_input = [
+                stack.enter_context(part._judging_one(*own))
+                for part, own in zip(self.parts or [self], inputs, strict=True)
+            ]
+            yield reasons
+        reasons += [" ".join(filter(None, each)) for each in zip(*by_input, strict=True)]
+
+    @contextmanager
+    def _judging_one(self, input: Input, values: Values, encoder: Encoder) -> Iterator[list[str]]:
         try:
             reasons = input.outside_ranges(values, encoder, self.ranges)
         except (ValidationError, KeyError) as error:
@@ -84,7 +115,8 @@ class Familiarity:
             yield reasons
             return
 
-        def judge(positions: np.ndarray, embeddings: Tensor) -> None:
+        def judge(positions: np.ndarray, features: Tensor) -> None:
+            embeddings = encoder.per_case(features)
             for position, remoteness in zip(positions, summary.remoteness(embeddings), strict=True):
                 if remoteness > 1:
                     times = np.ceil(10 * remoteness) / 10

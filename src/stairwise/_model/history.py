@@ -35,6 +35,7 @@ class History(BaseModel):
         backbone: The backbone's name.
         about: A sentence that describes the backbone.
         group: The column that held the patient.
+        readers: By target, the columns of its readers, if it had several.
         metric: What the decoder was chosen by.
         coverage: What the ranges of levels aim at.
         level_counts: By target, the training cases at each level.
@@ -50,6 +51,7 @@ class History(BaseModel):
     group: str | None
     metric: Metric
     coverage: float
+    readers: dict[str, tuple[str, ...]] = {}
     level_counts: dict[str, list[int]] = {}
     measurements: dict[str, Spread] = {}
     scores: list[OwnScore] = []

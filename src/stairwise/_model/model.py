@@ -9,14 +9,17 @@ from typing import NamedTuple, Unpack
 
 import numpy as np
 import pandas as pd
+import torch
 from torch import nn
 
 from stairwise._cohort.labels import read_groups
 from stairwise._errors import Problems, StairwiseError
 from stairwise._evaluation.predictions import ModelPredictions
 from stairwise._inputs.base import Values
+from stairwise._inputs.encoder import PerCase
 from stairwise._inputs.registry import prediction_options
 from stairwise._keywords import PredictKeywords
+from stairwise._learners.base import Predictor
 from stairwise._learners.classical import OnCovariates
 from stairwise._model.familiarity import unfamiliar_column, warn_of_unfamiliar
 from stairwise._model.grader import Grader
@@ -101,7 +104,8 @@ class Model:
             `T_high`, the mean rank `T_expected` and, with an operating point, `T_flag`. Levels are
             given by name, as text. `stairwise_unfamiliar` is missing, or says why the case is
             unlike the training cases. If some rows cannot be read, the others
-            are still graded, and a column `stairwise_error` gives the reasons.
+            are still graded, and a column `stairwise_error` gives the reasons. The rows of a bag
+            become one.
 
         Example:
             >>> model = stairwise.fit(sheet, features="dose", target="grade", out="model")
@@ -117,7 +121,8 @@ class Model:
         """Compute the features that the model's head reads.
 
         A model with several networks gives the features of the first. One with none, such as
-        boosting, gives the columns that it reads, with NaN where a value is missing.
+        boosting, gives the columns that it reads, with NaN where a value is missing. A case of
+        several images gives their mean, and several inputs stand side by side.
 
         Args:
             source: The cases, as for `predict`. One that cannot be read is an error.
@@ -132,15 +137,9 @@ class Model:
             >>> len(model.embed(pd.DataFrame({"dose": [0.2, 2.8]})))
             2
         """
-        predictor, chosen = self._grader.predictor, choose_device(device)
-        network = predictor.network()
-        encoder = predictor.encoder if network is None else network.backbone
-        features = OnCovariates(encoder, nn.Identity()) if network is None else encoder
-        prepared = encoder.prepare(read_every_case(self._grader, source, options), None)
-        for note in prepared.notes:
-            log.warning("%s", note)
-        with within_quota():
-            return apply(features.to(chosen), prepared, np.arange(prepared.rows), chosen).numpy()
+        chosen, values = choose_device(device), read_every_case(self._grader, source, options)
+        inputs = zip(self._grader.predictor.parts(), values.parts(), strict=True)
+        return np.hstack([_features(predictor, own, chosen) for predictor, own in inputs])
 
     def module(self) -> ModelModule:
         """Copy the model as a PyTorch module, which can be trained or hooked without changing it.
@@ -167,10 +166,13 @@ class Model:
         grader = self._grader
         decoder = grader.choose_decoder(decoder)
         input, reading = open_new_cases(grader, source, without_none(options))
+        reading = input.pooled(reading)
         sheet = reading.sheet
         for note in sheet.notes:
             log.warning("%s", note)
         frame = source if isinstance(source, pd.DataFrame) else sheet.typed
+        if sheet.owners is not None:
+            frame = sheet.typed.iloc[sheet.cases].reset_index(drop=True)
         for name in frame.columns.intersection(_reserved_columns(grader)):
             raise StairwiseError(
                 f"{sheet.name} has a column {name!r} already. Rename or remove it."
@@ -179,9 +181,9 @@ class Model:
         values = input.read_new(reading, grader.predictor.encoder)
         errors = reading.problems.drop_rows()
         reading.problems.raise_any()
-        good = np.setdiff1d(np.arange(len(frame)), list(errors))
-        values = values.select(good)
-        self._warn_of_training_cases(sheet, values, good)
+        rows = np.setdiff1d(sheet.cases, list(errors))
+        values, good = values.select(rows), np.searchsorted(sheet.cases, rows)
+        self._warn_of_training_cases(sheet, values, rows)
         outputs, reasons = grader.judged_outputs(values, device)
         warn_of_unfamiliar(reasons, grader.input.noun)
         predictions = grader.decode(outputs, [decoder])
@@ -189,7 +191,9 @@ class Model:
         graded = grade_columns(predictions, grader.scales).set_axis(good).reindex(range(len(frame)))
         graded[UNFAMILIAR_COLUMN] = unfamiliar_column(reasons).set_axis(good)
         if errors:
-            graded[ERROR_COLUMN] = pd.Series(errors)
+            graded[ERROR_COLUMN] = pd.Series(errors).set_axis(
+                np.searchsorted(sheet.cases, list(errors))
+            )
             log.warning(
                 "%d of %d rows could not be graded; the column %s says why. The first: %s",
                 len(errors),
@@ -197,7 +201,7 @@ class Model:
                 ERROR_COLUMN,
                 next(iter(errors.values())),
             )
-        return GradedCases(join_grades(frame, graded), values, good, sheet.lines[good])
+        return GradedCases(join_grades(frame, graded), values, good, sheet.lines[rows])
 
     def _warn_of_training_cases(self, sheet: Sheet, values: Values, rows: np.ndarray) -> None:
         group = own_group_column(self._grader, sheet)
@@ -207,6 +211,17 @@ class Model:
             log.warning(
                 "%s Do not score them. %s", overlap.describe(self._grader.input.noun), HELD_OUT
             )
+
+
+@within_quota()
+def _features(predictor: Predictor, values: Values, device: torch.device) -> np.ndarray:
+    network = predictor.network()
+    encoder = predictor.encoder if network is None else network.backbone
+    module = OnCovariates(encoder, nn.Identity()) if network is None else PerCase(encoder)
+    prepared = encoder.prepare(values, None)
+    for note in prepared.notes:
+        log.warning("%s", note)
+    return apply(module.to(device), prepared, np.arange(prepared.rows), device).numpy()
 
 
 def _reserved_columns(grader: Grader) -> list[str]:

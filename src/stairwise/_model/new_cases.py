@@ -18,7 +18,7 @@ from stairwise._inputs.registry import INPUTS, prediction_options
 from stairwise._model.grader import Grader
 from stairwise._options import SheetOptions
 from stairwise._options.base import PathLike, refuse_unknown, warn_unused, without_none
-from stairwise._sheets.sheet import Sheet, column_key, read_sheet
+from stairwise._sheets.sheet import Sheet, read_sheet
 
 Case = PathLike | Image.Image | ArrayLike | bytes | IO[bytes]
 Cases = pd.DataFrame | Case | Sequence[Case]
@@ -37,34 +37,33 @@ def open_new_cases(
     """
     input, sheet_options = _new_input(grader.input, source, options), SheetOptions.pick(options)
     if not isinstance(source, str | os.PathLike | pd.DataFrame):
-        return input.open_list(_as_list(source))
-    columns = [*input.columns(), *other_columns]
-    sheet = read_sheet(
-        source,
-        columns,
-        sheet_options,
-        remembered=grader.sheet_options,
-        patient_pattern=patient_pattern,
+        input, reading = input.open_list(_as_list(source))
+        return input, input.as_trained(reading, grader.predictor.encoder)
+    input, sheet = input.open_sheet(
+        lambda input: read_sheet(
+            source,
+            [*input.columns(), *other_columns],
+            sheet_options,
+            remembered=grader.sheet_options,
+            patient_pattern=patient_pattern,
+        )
     )
-    return input, Reading(sheet, sheet_options)
+    return input, input.as_trained(Reading(sheet, sheet_options), grader.predictor.encoder)
 
 
 def read_every_case(grader: Grader, source: Cases, options: Mapping[str, Any]) -> Values:
     """Read new cases for a result that has no place for a faulty row's reason."""
     input, reading = open_new_cases(grader, source, without_none(options))
+    reading = input.pooled(reading)
     values = input.read_new(reading, grader.predictor.encoder)
     reading.problems.raise_any()
-    return values
+    return values.select(reading.sheet.cases)
 
 
 def own_group_column(grader: Grader, sheet: Sheet) -> str | None:
     """Return the column that held the patient in training, if this sheet has it too."""
     group = grader.history.group
-    return group if group and has_column(sheet, group) else None
-
-
-def has_column(sheet: Sheet, name: str) -> bool:
-    return list(map(column_key, sheet.frame.columns)).count(column_key(name)) == 1
+    return group if group and sheet.has(group) else None
 
 
 def _as_list(source: object) -> list[object]:
@@ -80,7 +79,7 @@ def _new_input(trained: Input, source: Cases, given: Mapping[str, Any]) -> Input
     for cls in INPUTS.values():
         for name in given.keys() & cls.fixed_options:
             raise StairwiseError(f"The option {name!r} is fixed when a model is trained.")
-        if cls.selector in given and cls.kind != trained.kind:
+        if cls.selector in given and cls.selector not in type(trained).model_fields:
             raise StairwiseError(f"This model grades {trained.kind} input, not {cls.kind}.")
     refuse_unknown(given, {each.name: each for each in prediction_options()})
     own = type(trained).model_fields.keys()

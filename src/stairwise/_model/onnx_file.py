@@ -37,7 +37,9 @@ def write_onnx(grader: Grader, path: Path, decoder: str | None) -> None:
         module(*example.values())  # A decoder that cannot be exported raises a clear error here.
     names = [f"{target}_{output}" for target in grader.scales for output in ("p", "rank")]
     names += [f"{target}_flag" for target in grader.operating_points]
-    rows = torch.export.Dim("rows")
+    rows, slots = torch.export.Dim("rows"), torch.export.Dim("slots")
+    with_slots = grader.predictor.encoder.inputs_with_slots()
+    axes = tuple({0: rows, 1: slots} if name in with_slots else {0: rows} for name in example)
     try:
         # The exporter's remarks are about its own internals.
         with muted("torch.onnx", "onnxscript", "onnx_ir"), warnings.catch_warnings(action="ignore"):
@@ -46,7 +48,7 @@ def write_onnx(grader: Grader, path: Path, decoder: str | None) -> None:
                 tuple(example.values()),
                 input_names=list(example),
                 output_names=names,
-                dynamic_shapes=(tuple({0: rows} for _ in example),),
+                dynamic_shapes=(axes,),
                 dynamo=True,
                 verbose=False,
             )

@@ -6,6 +6,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from stairwise import _progress
 from stairwise._errors import StairwiseError
 from stairwise._inputs.base import Values
 from stairwise._inputs.explanation import Scorer
+from stairwise._learners.joint import JointPredictor
 from stairwise._model.grader import Grader
 from stairwise._ordinal.decoders.cut_points import expected_rank
 from stairwise._ordinal.ops import NUMPY, Array, Ops
@@ -42,6 +44,22 @@ def scorer_of(grader: Grader, device: torch.device) -> Scorer:
         return torch.stack(expected_ranks(grader, outputs.cpu().double(), TORCH), dim=1)
 
     return Scorer(ranks, network, traced_ranks)
+
+
+def one_input_at_a_time(
+    grader: Grader, values: Values, device: torch.device
+) -> list[tuple[Grader, Values]]:
+    """For each input, return its values and a grader of it that holds the others as they are."""
+    if not isinstance(grader.predictor, JointPredictor):
+        return [(grader, values)]
+    with _quiet():
+        predictors = grader.predictor.one_at_a_time(values, device)
+    return [
+        (replace(grader, input=input, predictor=predictor), own)
+        for input, predictor, own in zip(
+            grader.input.parts(), predictors, values.parts(), strict=True
+        )
+    ]
 
 
 def expected_ranks(grader: Grader, outputs: Array, ops: Ops = NUMPY) -> list[Array]:

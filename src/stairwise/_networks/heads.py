@@ -8,6 +8,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from stairwise._inputs.attention import AttentionPool
 from stairwise._options.recipe import NeckShape
 from stairwise._ordinal.methods import Layout
 from stairwise.torch._ops import TORCH
@@ -19,6 +20,10 @@ class StackedHeads(nn.Module):
     def __init__(self, copies: int, in_features: int, neck: NeckShape, layout: Layout) -> None:
         super().__init__()
         self.copies, self.in_features, self.neck, self.layout = copies, in_features, neck, layout
+        self.pool = None
+        if neck.roles:
+            self.pool = AttentionPool(copies, in_features, neck.roles)
+            in_features = self.pool.out_features
         shapes = list(pairwise((in_features, *neck.hidden, layout.linear_width)))
         self.weights = nn.ParameterList(torch.zeros(copies, i, o) for i, o in shapes)
         self.biases = nn.ParameterList(torch.zeros(copies, 1, o) for _, o in shapes)
@@ -37,6 +42,8 @@ class StackedHeads(nn.Module):
         """Draw random weights, layer by layer, so that all methods get the same hidden layers."""
         for copy, seed in enumerate(seeds):
             generator = torch.Generator().manual_seed(seed)
+            if self.pool:
+                self.pool.initialise(copy, generator)
             for weight in self.weights:
                 bound = weight.shape[1] ** -0.5
                 weight[copy].uniform_(-bound, bound, generator=generator)
@@ -51,9 +58,10 @@ class StackedHeads(nn.Module):
     def forward(self, features: Tensor, masks: Sequence[Tensor] = ()) -> Tensor:
         """Features (rows, in) or (copies, rows, in) to outputs (copies, rows, width).
 
+        Cases of several items have an axis of slots after the rows, and flags after the features.
         `masks` multiply the hidden layers. The trainer draws this dropout once for all methods.
         """
-        x = features = features.expand(self.copies, -1, -1)
+        x = features = self.pool(features) if self.pool else features.expand(self.copies, -1, -1)
         for layer in range(len(self.neck.hidden)):
             x = torch.baddbmm(self.biases[layer], x, self.weights[layer]).relu()
             if masks:

@@ -94,7 +94,7 @@ def apply(
 ) -> Tensor:
     """Run a module in evaluation mode. The rows are the result's second axis from the end."""
     module.eval()
-    size = 128 if device.type == "cuda" else 32
+    size = max((128 if device.type == "cuda" else 32) // source.items_per_case, 1)
     order = np.arange(len(rows))
     if source.order is not None:
         order = np.argsort(np.argsort(source.order)[rows], kind="stable")

@@ -40,7 +40,11 @@ class Reducer(nn.Module):
         return reducer
 
     def forward(self, features: Tensor) -> Tensor:
-        return (features - self.mean) @ self.projection
+        """Columns past those that it was fitted to, such as the flags of roles, pass unchanged."""
+        width = len(self.mean)
+        if features.shape[-1] == width:
+            return (features - self.mean) @ self.projection
+        return torch.cat([self(features[..., :width]), features[..., width:]], dim=-1)
 
 
 def absorb_reducers(heads: StackedHeads, reducers: Sequence[Reducer]) -> StackedHeads:
@@ -51,10 +55,25 @@ def absorb_reducers(heads: StackedHeads, reducers: Sequence[Reducer]) -> Stacked
     state = {name: tensor.cpu() for name, tensor in heads.state_dict().items()}
     repeats = heads.copies // len(reducers)
     by_copy = [reducer for reducer in reducers for _ in range(repeats)]
-    pairs = zip(by_copy, state["weights.0"], strict=True)
-    weights = torch.stack([reducer.projection @ weight for reducer, weight in pairs])
     means = torch.stack([reducer.mean for reducer in by_copy])[:, None]
-    state |= {"weights.0": weights, "biases.0": state["biases.0"] - means @ weights}
-    absorbed = StackedHeads(heads.copies, weights.shape[1], heads.neck, heads.layout)
+
+    def absorb(weights: Tensor, biases: Tensor) -> tuple[Tensor, Tensor]:
+        pairs = zip(by_copy, weights, strict=True)
+        widened = torch.stack([reducer.projection @ weight for reducer, weight in pairs])
+        return widened, biases - means @ widened
+
+    def absorb_with_flags(weights: Tensor) -> Tensor:
+        """The rows after the components multiply flags or attention, which carry the offset."""
+        return torch.cat(
+            absorb(weights[:, : heads.in_features], weights[:, heads.in_features :]), 1
+        )
+
+    if heads.pool:
+        by_role = state["weights.0"].chunk(heads.neck.roles, dim=1)
+        state["weights.0"] = torch.cat(list(map(absorb_with_flags, by_role)), dim=1)
+        state["pool.hidden"] = absorb_with_flags(state["pool.hidden"])
+    else:
+        state["weights.0"], state["biases.0"] = absorb(state["weights.0"], state["biases.0"])
+    absorbed = StackedHeads(heads.copies, means.shape[-1], heads.neck, heads.layout)
     absorbed.load_state_dict(state)
     return absorbed

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 # The positions of the batch that is on its way to the encoder. Each thread has its own.
 _awaited: ContextVar[np.ndarray | None] = ContextVar("awaited", default=None)
-_watcher: ContextVar[object] = ContextVar("watcher", default=None)
+_watchers: ContextVar[tuple[object, ...]] = ContextVar("watchers", default=())
 
 
 def announce_batch(positions: np.ndarray) -> None:
@@ -27,14 +27,14 @@ def watching(encoder: nn.Module, receive: Callable[[np.ndarray, Tensor], None]) 
 
     def hook(module: nn.Module, batch: object, features: Tensor) -> None:
         positions = _awaited.get()
-        if _watcher.get() is hook and positions is not None:
+        if hook in _watchers.get() and positions is not None:
             _awaited.set(None)
             receive(positions, features.detach().float().cpu())
 
     _awaited.set(None)
-    token = _watcher.set(hook)
+    token = _watchers.set((*_watchers.get(), hook))
     try:
         with encoder.register_forward_hook(hook):
             yield
     finally:
-        _watcher.reset(token)
+        _watchers.reset(token)

@@ -90,6 +90,15 @@ def _as_names(value: Any) -> list[str]:
     return [str(item) for item in items]
 
 
+def _as_columns(value: Any) -> str | list[str]:
+    if isinstance(value, str):
+        return value
+    names = _as_names(value)
+    if len(set(names)) < len(names):
+        raise ValueError("name each column once")
+    return names[0] if len(names) == 1 and "," not in names[0] else names
+
+
 def _as_matrix(value: Any) -> Any:
     if isinstance(value, str):
         return [_split_at_commas(row) for row in value.split(";")]
@@ -128,6 +137,15 @@ Levels = Annotated[
     _for_all_or_by_target(_as_names),
     Accepts("str | Sequence[object] | Mapping[str, Sequence[object]]"),
 ]
+Readers = Annotated[
+    tuple[str, ...] | dict[str, tuple[str, ...]],
+    _for_all_or_by_target(_as_names),
+    Accepts("str | Sequence[str] | Mapping[str, Sequence[str]]"),
+]
+Columns = Annotated[
+    str | tuple[str, ...], BeforeValidator(_as_columns), Accepts("str | Sequence[str]")
+]
+"""One column or several. Only the sheet can tell whether a text with commas names one."""
 Matrix = tuple[tuple[float, ...], ...]
 Costs = Annotated[
     Matrix | dict[str, Matrix],

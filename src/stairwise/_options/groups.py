@@ -17,6 +17,7 @@ from stairwise._options.base import (
     Names,
     Options,
     Positive,
+    Readers,
     Share,
     option,
 )
@@ -49,6 +50,7 @@ class LabelOptions(Options):
 
     target: Names = option((), "The graded columns: a,b.")
     levels: Levels | None = option(None, "The scale, lowest first: 'None,(+),+,++,+++'.")
+    readers: Readers = option((), "Columns of several readers' grades of one target: a,b,c.")
     group: str | None = option(None, "The column that must not straddle a split: the patient.")
     patient_pattern: str | None = option(
         None, "For a folder: a regular expression for the patient in a file's name: '^[0-9]+'."
@@ -59,7 +61,22 @@ class LabelOptions(Options):
     def _check(self) -> Self:
         if len(set(self.target)) < len(self.target):
             raise ValueError("--target names a column twice.")
+        if isinstance(self.readers, dict):
+            for name in self.readers.keys() - (self.target or self.readers):
+                raise ValueError(f"The table of readers names {name!r}, which is not a --target.")
+        elif self.readers and len(self.target) > 1:
+            raise ValueError(
+                "--readers serves one --target. For several, give each its own list in the "
+                "settings file's table [readers]."
+            )
         return self
+
+    def readers_of(self, target: str) -> tuple[str, ...]:
+        return self.readers.get(target, ()) if isinstance(self.readers, dict) else self.readers
+
+    def columns(self) -> list[str]:
+        """List the columns that the sheet must have. A target with readers needs none of its own."""
+        return [column for name in self.target for column in self.readers_of(name) or [name]]
 
 
 class SplitOptions(Options):

@@ -88,6 +88,7 @@ class NeckShape:
         components: If set, the features are standardised and reduced to this many principal
             components first.
         linear_path: Whether the features also reach the outputs directly, past the hidden layers.
+        roles: If a case has several items, the number of their roles. Attention then pools them.
     """
 
     hidden: tuple[int, ...] = ()
@@ -95,6 +96,7 @@ class NeckShape:
     input_dropout: float = 0.0
     components: int | None = None
     linear_path: bool = False
+    roles: int = 0
 
 
 CONTINUING = Recipe(epochs=15, batch_size=16, lr=1e-4, weight_decay=0.01, schedule="cosine")

@@ -73,13 +73,19 @@ class DecisionRules:
         coverage: float,
         costs: Any = None,
         groups: np.ndarray | None = None,
+        reader_shares: np.ndarray | None = None,
     ) -> DecisionRules:
-        """Fit on out-of-fold `outputs` (rows, width). Rows of rank -1 are skipped."""
+        """Fit on out-of-fold `outputs` (rows, width). Rows of rank -1 are skipped.
+
+        Given `reader_shares` (rows, levels), the probabilities are calibrated to those, and so say
+        what one reader would answer. The decoders and the interval still aim at `ranks`.
+        """
         costs = None if costs is None else level_matrix(costs, num_levels, "--costs")
         known = ranks >= 0
         outputs, ranks = outputs[known].astype(float), ranks[known].astype(np.int64)
         log_probabilities = method.log_probabilities(NUMPY, outputs, num_levels)
-        scaling = Scaling.fit(log_probabilities, ranks)
+        labels = ranks if reader_shares is None else reader_shares[known]
+        scaling = Scaling.fit(log_probabilities, labels)
         p = scaling.apply(NUMPY, log_probabilities)
         truth = np.eye(num_levels)[ranks]
         score = cut_points.expected_rank(NUMPY, p)

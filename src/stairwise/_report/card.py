@@ -40,9 +40,11 @@ def untested_card(study: Saved, validation: float) -> str:
         f"The data were {counted(summary.rows, options.input.noun)}.",
         methods_text.split_sentence(options, summary.folds, tested=False),
         methods_text.grouping_sentence(options),
+        *methods_text.reader_sentences(options),
         options.input.describe(options.mode),
-        *methods_text.backbone_sentences(summary, summary.backbone),
     ]
+    for name in summary.backbones if len(options.input.parts()) > 1 else [summary.backbone]:
+        methods += methods_text.backbone_sentences(summary, name)
     return _card(study, scores=[score], methods=[" ".join(methods)], warnings=summary.warnings)
 
 
@@ -52,8 +54,10 @@ def _card(
     options, summary, level_counts = study.options, study.summary, study.table("levels")
     noun, columns = options.input.noun, list(options.input.columns())
     # An input that a file selects, as events do, needs that file at prediction too.
-    selector = options.input.selector
-    files = f" {flag(selector)} FILE" if selector in options.input.path_options else ""
+    selectors = [each.selector for each in options.input.parts()]
+    files = "".join(
+        f" {flag(each)} FILE" for each in selectors if each in options.input.path_options
+    )
     facts = [
         f"Input: {noun}s, from the {'columns' if len(columns) > 1 else 'column'} {listed(columns)}",
         f"Backbone: {summary.backbone}",

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from stairwise._ordinal.metrics import LOWER_IS_BETTER
 from stairwise._report.blocks import TableColumn
 from stairwise._report.formatting import Score, with_interval
 from stairwise._report.table_columns import DASH, score_data
@@ -64,3 +65,13 @@ def estimate_column(
         data[f"{name} numerator"] = [line.numerator for line in lines]
         data[f"{name} denominator"] = [line.denominator for line in lines]
     return TableColumn(title, cells, data, "stacked")
+
+
+def paired_verdict(gap: Score, metric: str, rival: str) -> str:
+    """Say what the interval of a paired difference, the model minus its rival, shows."""
+    if math.isnan(gap.low):
+        return "The difference has no interval, so nothing can be concluded from it."
+    if gap.low <= 0 <= gap.high:
+        return "These data do not tell the two apart, which does not show that they are equal."
+    is_better = (gap.high < 0) == (metric in LOWER_IS_BETTER)
+    return f"The model is {'better' if is_better else 'worse'} than {rival}."

@@ -1,9 +1,10 @@
 """The names and meanings of metrics and decoders, and the nouns for the user's data."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from typing import NamedTuple
 
 from stairwise._ordinal.methods import get_method, method_names
+from stairwise._ordinal.methods.learner_method import Joint
 from stairwise._study.options import StudyOptions
 
 NOT_A_DEVICE = (
@@ -75,11 +76,12 @@ def term(metric: str) -> Term:
     return known or (Term(family, "", is_percentage=family == "recall"))
 
 
-def method_meanings(specs: Iterable[str]) -> dict[str, str]:
+def method_meanings(specs: Collection[str]) -> dict[str, str]:
     """Each method's summary. A user's own method has one only if this process registered it."""
     names = method_names(networks_only=False)
     known = [spec for spec in specs if spec.partition(":")[0] in names]
-    return {spec: get_method(spec).summary for spec in sorted(known)}
+    meanings = {spec: get_method(spec).summary for spec in sorted(known)}
+    return {Joint.name: Joint().summary} | meanings if Joint.name in specs else meanings
 
 
 def decoder_meanings(names: Collection[str]) -> dict[str, str]:

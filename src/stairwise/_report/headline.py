@@ -62,6 +62,10 @@ def _model(findings: Findings) -> str:
     # A blend may span backbones, and the other learners read only a pretrained one.
     if method == "blend" or (method in LEARNER_METHODS and not findings.pretrained):
         text = f"It uses the {method} method and the {decoder} decoder"
+    if len(findings.options.input.parts()) > 1:
+        text = f"It joins one model of each input, and uses the {decoder} decoder"
+        if not findings.nested:
+            return f"{text}."
     if findings.nested:
         return f"{text}. It was refitted on all the data and is not itself tested."
     if len(findings.rows) == 1:

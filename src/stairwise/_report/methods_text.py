@@ -9,6 +9,7 @@ from stairwise._report.formatting import counted, listed, percent
 from stairwise._report.glossary import decoder_meanings, group_noun, term
 from stairwise._report.references import cite, cited_backbone, cited_methods
 from stairwise._study.options import StudyOptions
+from stairwise._study.outputs import ALL_INPUTS
 from stairwise._study.saved import Summary
 
 OPTIMIZERS = {"adamw": "AdamW", "adam": "Adam", "sgd": "SGD"}
@@ -52,8 +53,19 @@ def grouping_sentence(options: StudyOptions) -> str:
     return f"No grouping was given, so each {options.input.noun} was taken to be independent."
 
 
+def reader_sentences(options: StudyOptions) -> Iterator[str]:
+    for target in options.labels.target:
+        if readers := options.labels.readers_of(target):
+            yield (
+                f"Training and calibration used every reading of {target} (columns "
+                f"{listed(readers)}), and the readings of a case shared its weight."
+            )
+
+
 def backbone_sentences(summary: Summary, name: str) -> list[str]:
     """One backbone, and what was trained on it."""
+    if name == ALL_INPUTS:
+        return [summary.backbones[name]]
     learners = summary.learners.get(name, [])
     return [f"Backbone {cited_backbone(name)}: {summary.backbones[name]}", *learners]
 
@@ -73,7 +85,13 @@ def _data(findings: Findings) -> Iterator[str]:
     yield f"The data were {findings.data_size}, graded for {scales}."
     if summary.skipped:
         yield f"Further rows of the sheet ({summary.skipped:,}) were excluded."
-    if missing:
+    yield from reader_sentences(options)
+    if summary.has_label_ranges:
+        yield (
+            "A label that was a range of levels was trained by the likelihood of that range, or "
+            "the method's nearest equivalent, and was not scored."
+        )
+    elif missing:
         yield f"Missing labels ({missing:,}) were left out for their own target only."
     yield split_sentence(options, summary.folds)
     if not findings.nested:

@@ -12,9 +12,9 @@ import pandas as pd
 from stairwise._errors import Problems, StairwiseError
 
 _PICTURES = {".png", ".jpg", ".jpeg", ".jfif", ".jp2", ".tif", ".tiff", ".bmp", ".gif", ".webp"}
-_DICOM = {".dcm", ".dicom", ".ima"}
+_MEDICAL = {".dcm", ".dicom", ".ima", ".nii"}
 # These are listed too, so that the user is told that they cannot be read.
-_UNREADABLE = {".nii", ".nrrd", ".mha", ".mhd", ".heic", ".heif", ".avif"}
+_UNREADABLE = {".nrrd", ".mha", ".mhd", ".heic", ".heif", ".avif"}
 _SPLITS = {"train", "training", "val", "dev", "valid", "validation", "test"}
 _SYSTEM_FILES = {"dicomdir", "thumbs.db", "desktop.ini", "__macosx"}
 
@@ -25,7 +25,7 @@ def is_image_name(path: Path) -> bool:
     DICOM files often have no suffix, and old ones lack the marker that pydicom looks for.
     """
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-    if suffix in _PICTURES | _DICOM | _UNREADABLE:
+    if suffix in _PICTURES | _MEDICAL | _UNREADABLE:
         return True
     if re.fullmatch(r"\.(csv|tsv|txt|xlsx|parquet)", suffix) or not path.is_file():
         return False
@@ -53,9 +53,9 @@ def list_images(path: Path) -> tuple[pd.DataFrame, tuple[str, ...]]:
             folders.clear()
             continue
         visited.add(real)
-        folders[:] = sorted(filter(_is_user_file, folders))
+        folders[:] = sorted(filter(is_user_file, folders))
         prefix = Path(parent).relative_to(path)
-        for name in sorted(filter(_is_user_file, files)):
+        for name in sorted(filter(is_user_file, files)):
             if is_image_name(Path(parent, name)):
                 images.append((prefix / name).as_posix())
             else:
@@ -100,7 +100,7 @@ def find_patients(images: Iterable[str], pattern: str) -> list[str]:
     return patients
 
 
-def _is_user_file(name: str) -> bool:
+def is_user_file(name: str) -> bool:
     return not name.startswith(".") and name.lower() not in _SYSTEM_FILES
 
 

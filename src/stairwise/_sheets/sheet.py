@@ -42,6 +42,7 @@ class Sheet:
         unusable: For each column that cannot be used, the message that says why.
         notes: Warnings about the file. They never quote a cell.
         remembered: The decimal mark and date order that a model was trained with.
+        owners: If rows are pooled in bags, the first row of each row's bag.
     """
 
     frame: pd.DataFrame
@@ -56,9 +57,15 @@ class Sheet:
     unusable: dict[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     remembered: SheetOptions = field(default_factory=SheetOptions)
+    owners: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.frame)
+
+    @property
+    def cases(self) -> np.ndarray:
+        """The rows that stand for a case: all of them, or the first of each bag."""
+        return np.arange(len(self)) if self.owners is None else np.unique(self.owners)
 
     @cached_property
     def typed(self) -> pd.DataFrame:
@@ -86,6 +93,15 @@ class Sheet:
         if matches[0] in self.unusable:
             raise StairwiseError(self.unusable[matches[0]])
         return matches[0]
+
+    def has(self, name: str) -> bool:
+        """Tell whether exactly one column has this name, in any spelling."""
+        keys = list(map(column_key, self.frame.columns))
+        return name in self.frame or keys.count(column_key(name)) == 1
+
+    def spelling(self, name: str) -> str:
+        """Spell a name as the sheet does, if it is that of a column."""
+        return self.column(name) if self.has(name) else name
 
     def cells(self, name: str) -> pd.Series:
         """Return a column's cells, without the spaces around them."""

@@ -46,17 +46,11 @@ def fit_mixture(runs: Runs, data: StudyData, partition: Partition) -> Mixture:
     positions = np.concatenate([fold.val for fold in folds])
     ranks = cohort.ranks[positions]
     layouts = {run: Layout(run[1], cohort.num_levels) for run in runs}
-    scalings, calibrated = {}, []
-    for run, by_outer in runs.items():
-        outputs = np.concatenate(by_outer[partition.outer].val).astype(float)
-        scalings[run] = _fit_scalings(layouts[run], outputs, ranks)
-        calibrated.append(calibrate(NUMPY, layouts[run], scalings[run], outputs).astype(np.float32))
-    probabilities = np.stack(calibrated)
+    scalings, probabilities = calibrate_runs(runs, cohort.num_levels, partition, ranks)
 
-    part = np.unique(cohort.groups[positions], return_inverse=True)[1] % CROSS_FITS
-    held_out = [part == index for index in range(CROSS_FITS)]
+    held_out = cross_fits(cohort.groups[positions])
     products = [
-        _error_products(probabilities[:, rows], ranks[rows], cohort.num_levels) for rows in held_out
+        error_products(probabilities[:, rows], ranks[rows], cohort.num_levels) for rows in held_out
     ]
     total, val = np.sum(products, axis=0), np.empty(probabilities.shape[1:])
     for rows, own in zip(held_out, products, strict=True):
@@ -71,6 +65,25 @@ def fit_mixture(runs: Runs, data: StudyData, partition: Partition) -> Mixture:
     ends = np.cumsum([len(fold.val) for fold in folds])
     by_member = tuple(np.split(blended_outputs(val), ends[:-1]))
     return Mixture(Outputs(by_member, blended_outputs(np.sum(test, axis=0))), weights, scalings)
+
+
+def calibrate_runs(
+    runs: Runs, num_levels: tuple[int, ...], partition: Partition, ranks: np.ndarray
+) -> tuple[dict[Run, list[Scaling]], np.ndarray]:
+    """Return each run's calibration, and the out-of-fold probabilities (runs, cases, levels)."""
+    scalings, calibrated = {}, []
+    for run, by_outer in runs.items():
+        layout = Layout(run[1], num_levels)
+        outputs = np.concatenate(by_outer[partition.outer].val).astype(float)
+        scalings[run] = _fit_scalings(layout, outputs, ranks)
+        calibrated.append(calibrate(NUMPY, layout, scalings[run], outputs).astype(np.float32))
+    return scalings, np.stack(calibrated)
+
+
+def cross_fits(groups: np.ndarray) -> list[np.ndarray]:
+    """Mark the cases of each fifth of the groups."""
+    part = np.unique(groups, return_inverse=True)[1] % CROSS_FITS
+    return [part == index for index in range(CROSS_FITS)]
 
 
 def greedy_weights(products: np.ndarray) -> np.ndarray:
@@ -97,7 +110,7 @@ def _fit_scalings(layout: Layout, outputs: np.ndarray, ranks: np.ndarray) -> lis
     return scalings
 
 
-def _error_products(
+def error_products(
     probabilities: np.ndarray, ranks: np.ndarray, num_levels: tuple[int, ...]
 ) -> np.ndarray:
     """Multiply the runs' errors in P(Y <= k), pair by pair.

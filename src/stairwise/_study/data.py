@@ -17,11 +17,18 @@ from stairwise._cohort import checks
 from stairwise._cohort.annotations import Annotations, read_annotations
 from stairwise._cohort.cohort import Cohort
 from stairwise._cohort.labels import code_warnings, folder_sides, read_split
-from stairwise._cohort.reading import open_label_sheet, read_cohort, rows_to_skip
+from stairwise._cohort.reading import (
+    open_label_sheet,
+    read_cohort,
+    refuse_double_roles,
+    rows_to_skip,
+    skipped_warning,
+)
+from stairwise._cohort.readings import label_columns
 from stairwise._cohort.splits import Partition, make_partitions, split_by_time
 from stairwise._evaluation.operating_points import flagged_ranks
 from stairwise._inputs.base import Reading
-from stairwise._options import SplitOptions
+from stairwise._options import LabelOptions, SplitOptions
 from stairwise._ordinal.metrics.weights import cost_matrices
 from stairwise._sheets.dates import parse_moment, parse_times
 from stairwise._sheets.sheet import Sheet
@@ -57,6 +64,18 @@ class StudyData:
         """The positions of all test cases, partition by partition."""
         return np.concatenate([partition.test for partition in self.partitions])
 
+    def parts(self) -> list[StudyData]:
+        """Return the same cases and split with each input alone."""
+        pairs = zip(self.options.input.parts(), self.cohort.values.parts(), strict=True)
+        return [
+            replace(
+                self,
+                options=self.options.of_part(input),
+                cohort=replace(self.cohort, values=values),
+            )
+            for input, values in pairs
+        ]
+
     @cached_property
     def hashes(self) -> dict[str, str]:
         """Hashes by which a resumed study tells which part of its data has changed."""
@@ -67,8 +86,9 @@ class StudyData:
             for partition in self.partitions
             for rows in (partition.fitting, partition.test, *(f.val for f in partition.folds))
         ]
+        readings = [cohort.readings.ends] if cohort.readings else []
         return {
-            "labels": _hash(levels, cohort.rows, cohort.ranks),
+            "labels": _hash(levels, cohort.rows, cohort.ranks, *readings),
             "groups": _hash(cohort.groups.tolist()),
             "inputs": cohort.values.digest(),
             "split": _hash([len(rows) for rows in split], *split),
@@ -82,7 +102,10 @@ def read_study_data(
     sheet, options = _open(source, options)
     split, is_grouped = options.split, bool(options.labels.group)
     reading = Reading(sheet, options.sheet, cache=cache_root(options.runtime.cache))
-    problems = reading.problems
+    labelled = _labelled_columns(sheet, options.labels)
+    described = [*labelled, *_split_roles(options), *options.review.columns()]
+    reading = options.input.pooled(reading, described)
+    sheet, problems = reading.sheet, reading.problems
     cohort = read_cohort(reading, options.labels, options.input, options.mode)
     annotations = read_annotations(reading, options.review, cohort.scales)
     sides = read_split(sheet, split.split, problems) if split.split else None
@@ -93,13 +116,13 @@ def read_study_data(
     times, test_start = _read_times(reading, split) if has_test else (None, None)
 
     exclusions = list(problems.kinds_by_row().values())
-    skipped = rows_to_skip(problems, len(sheet), allowed=options.labels.skip_bad_rows)
-    rows = np.setdiff1d(cohort.rows, list(skipped))
+    skipped = rows_to_skip(problems, len(sheet.cases), allowed=options.labels.skip_bad_rows)
+    rows = np.setdiff1d(sheet.cases, list(skipped))
     warnings = [*sheet.notes, *annotations.warnings]
     if options.labels.levels is None:
-        warnings += code_warnings(sheet, options.labels.target, options.sheet.missing)
+        warnings += code_warnings(sheet, labelled, options.sheet.missing)
     if skipped:
-        warnings.append(f"Rows left out for a fault: {len(skipped):,} of {len(sheet):,}.")
+        warnings.append(skipped_warning(len(skipped), sheet))
     if sides is not None:
         sides = folder_sides(sides[rows]) if sheet.is_listing and has_test else sides[rows]
     if times is not None:
@@ -114,7 +137,7 @@ def read_study_data(
                 f"{len(late):,}. Such groups train on their earlier rows only."
             )
         rows, sides = rows[sides != ""], sides[sides != ""]
-    if skipped:
+    if len(rows) < len(sheet):
         cohort, annotations = cohort.select(rows), annotations.select(rows)
 
     partitions = make_partitions(
@@ -128,6 +151,7 @@ def read_study_data(
     if sides is not None and not has_test and (unused := int((sides == "test").sum())):
         warnings.append(f"Rows that --split marks as test, and that stay unused: {unused:,}.")
     warnings += checks.group_warnings(cohort.groups, named=is_grouped)
+    warnings += checks.unscored_warnings(cohort)
     warnings += checks.label_warnings(cohort.scales, cohort.ranks, cohort.groups, partitions)
     warnings += cohort.values.warnings(cohort.labels)
     levels = {target: scale.levels for target, scale in cohort.scales.items()}
@@ -144,30 +168,38 @@ def _open(source: Path | pd.DataFrame, options: StudyOptions) -> tuple[Sheet, St
     group = labels.group or ("patient" if labels.patient_pattern else options.input.group_column)
     named = {"group": group, "split": split.split, "time": split.time}
     named = {option: column for option, column in named.items() if column}
-    roles = {str(column): option for option, column in named.items()} | options.input.columns()
-    sheet = open_label_sheet(
-        source,
-        labels.target,
-        options.review.columns() | roles,
-        options.sheet,
-        labels.patient_pattern,
+    roles = options.review.columns() | {str(column): option for option, column in named.items()}
+    input, sheet = options.input.open_sheet(
+        lambda input: open_label_sheet(source, labels, roles | input.columns(), options.sheet)
     )
     has_own_split = not split.model_fields_set.isdisjoint({"test", "time"})
     if sheet.is_listing and "split" in sheet.frame and not has_own_split:
         named.setdefault("split", "split")
 
     real = {option: sheet.column(str(column)) for option, column in named.items()}
-    targets = [sheet.column(target) for target in labels.target]
-    readers = map(sheet.column, options.review.reader)
+    columns, labelled = label_columns(sheet, labels), _labelled_columns(sheet, labels)
+    second_readers = map(sheet.column, options.review.reader)
+    input = input.in_sheet(sheet, taken={*labelled, *second_readers, *real.values()})
+    refuse_double_roles(sheet, labelled, roles | input.columns())
+    readers = {target: each.readers for target, each in columns.items() if each.readers}
     if isinstance(costs, Mapping):
-        costs = {sheet.column(target): matrix for target, matrix in costs.items()}
+        costs = {sheet.spelling(target): matrix for target, matrix in costs.items()}
     return sheet, replace(
         options,
-        input=options.input.in_sheet(sheet, taken={*targets, *readers, *real.values()}),
-        labels=labels.replace(target=targets, group=real.get("group")),
+        input=input,
+        labels=labels.replace(target=list(columns), readers=readers or (), group=real.get("group")),
         split=split.replace(split=real.get("split"), time=real.get("time")),
         selection=options.selection.replace(costs=costs),
     )
+
+
+def _labelled_columns(sheet: Sheet, labels: LabelOptions) -> list[str]:
+    return [column for each in label_columns(sheet, labels).values() for column in each.all]
+
+
+def _split_roles(options: StudyOptions) -> list[str]:
+    named = (options.labels.group, options.split.split, options.split.time)
+    return [column for column in named if column]
 
 
 def _read_times(reading: Reading, split: SplitOptions) -> tuple[np.ndarray | None, float | None]:

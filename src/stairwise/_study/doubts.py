@@ -87,7 +87,7 @@ def _opinions(
     never_held_out = np.setdiff1d(partition.fitting, partition.validated)
     if others or not len(never_held_out):
         return
-    probed = probe_probabilities(plan, grader.predictor, never_held_out)
+    probed = probe_probabilities(plan.parts[0], grader.predictor.parts()[0], never_held_out)
     if not probed:
         log.info(
             "doubts.csv leaves out the %d training rows, which no model held out. To rank them "

@@ -26,6 +26,7 @@ def model_history(plan: Plan, backbone: str, results: pd.DataFrame | None) -> Hi
         backbone=backbone,
         about=plan.final_backbone(backbone).about,
         group=options.labels.group,
+        readers=options.labels.readers if isinstance(options.labels.readers, dict) else {},
         metric=options.selection.metric,
         coverage=options.selection.coverage,
         level_counts=cohort.level_counts(),
@@ -39,11 +40,11 @@ def model_history(plan: Plan, backbone: str, results: pd.DataFrame | None) -> Hi
 
 def with_familiarity(plan: Plan, grader: Grader) -> Grader:
     """Summarise the first fold, since a fine-tuned model's encoder is that fold's."""
-    encoder, fold = grader.predictor.encoder, plan.data.partitions[-1].folds[0]
-    values, embed = plan.data.cohort.values, Embedder(plan, encoder)
-    return replace(
-        grader, familiarity=Familiarity.learn(grader.input, values, encoder, fold, embed)
-    )
+    fold, by_input = plan.data.partitions[-1].folds[0], []
+    for part, encoder in zip(plan.parts, grader.predictor.encoder.parts(), strict=True):
+        values, embed = part.data.cohort.values, Embedder(part, encoder)
+        by_input.append(Familiarity.learn(part.options.input, values, encoder, fold, embed))
+    return replace(grader, familiarity=Familiarity.of_inputs(by_input))
 
 
 def known_cases(plan: Plan) -> KnownCases | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from stairwise._inputs.base import Input
@@ -54,6 +54,11 @@ class StudyOptions:
             ReviewOptions.pick(flat),
             RuntimeOptions.pick(flat),
         )
+
+    def of_part(self, input: Input) -> StudyOptions:
+        """Return the options of one input of a mix. Only a pretrained one has a choice of mode."""
+        training = self.training if input.pretrained else self.training.replace(mode=None)
+        return replace(self, input=input, training=training)
 
     @property
     def mode(self) -> Mode:

@@ -26,6 +26,9 @@ class Outputs:
 Runs = dict[tuple[str, Method], dict[int, Outputs]]
 """By backbone and method, the outputs of each outer fold."""
 
+ALL_INPUTS = "(all inputs)"
+"""The backbone under which the joint model of several inputs is listed."""
+
 _NAME = pa.dictionary(pa.int32(), pa.string())
 SCHEMA = pa.schema(
     [

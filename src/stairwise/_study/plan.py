@@ -16,6 +16,7 @@ from stairwise._cohort.splits import Partition
 from stairwise._errors import StairwiseError
 from stairwise._inputs.backbone_names import is_model, public_name
 from stairwise._inputs.base import Backbone
+from stairwise._inputs.mixed.encoder import MixedEncoder
 from stairwise._learners.base import Job, Learner
 from stairwise._learners.files import TrainingFolder
 from stairwise._learners.registry import learner_for
@@ -24,17 +25,26 @@ from stairwise._model.grader import Grader
 from stairwise._networks.passes import choose_device
 from stairwise._networks.tensors import write_tensors
 from stairwise._options.recipe import RECIPE_OPTIONS
-from stairwise._ordinal.methods import Method
+from stairwise._ordinal.methods import Method, expand_methods
 from stairwise._ordinal.methods.families.learners import Blend
 from stairwise._ordinal.methods.learner_method import LearnerMethod
 from stairwise._study.continuing import continued_backbone, overlap_warnings
 from stairwise._study.data import StudyData
+from stairwise._study.mixing import divide
 from stairwise._study.options import NOT_IN_FIT, StudyOptions
+from stairwise._study.outputs import ALL_INPUTS
 from stairwise._study.refinements import as_requested, refine
 from stairwise._study.request import Request
 from stairwise._study.workspace import Workspace
 
 log = logging.getLogger("stairwise")
+
+JOINT_MODEL = (
+    "Each input was trained alone, and its model with the lowest ranked probability score on "
+    "validation rows was taken. These were joined by a multinomial regression on their calibrated "
+    "out-of-fold log-probabilities and expected ranks, under a unit normal prior. The regression "
+    "was cross-fitted for its own calibration and validation score."
+)
 
 
 @dataclass(frozen=True)
@@ -45,6 +55,8 @@ class Plan:
         options: The request's options, with the defaults filled in that depend on the data.
         backbones: By name, the backbone of each partition. A pretrained one serves them all.
         parents: By name, the backbones that are saved stairwise models.
+        others: In a mix of inputs, the plans of all but the first. The methods and backbones of
+            this plan are then those of the first, and only its `parts` are trained.
     """
 
     request: Request
@@ -54,6 +66,27 @@ class Plan:
     methods: tuple[Method, ...]
     backbones: dict[str, dict[Partition, Backbone]]
     parents: dict[str, Grader]
+    others: tuple[Plan, ...] = ()
+
+    @cached_property
+    def parts(self) -> list[Plan]:
+        """The plan of each input alone."""
+        if not self.others:
+            return [self]
+        data = self.data.parts()[0]
+        options = self.options.of_part(self.options.input.parts()[0])
+        first = replace(self, data=data, options=options, others=())
+        return [first, *(each._with_methods_of(self) for each in self.others)]
+
+    def _with_methods_of(self, whole: Plan) -> Plan:
+        """Named methods serve every input, and join those that the folder has already."""
+        if "methods" not in whole.request.asked:
+            return self
+        defaults = expand_methods(self.options.input.default_methods)
+        name, partition = next(iter(self.backbones)), self.data.partitions[0]
+        paths = [path for each in defaults for path in self.files(name, partition, each)]
+        earlier = defaults if all(map(Path.exists, paths)) else ()
+        return replace(self, methods=tuple(dict.fromkeys([*earlier, *whole.methods])))
 
     @property
     def command(self) -> str:
@@ -61,7 +94,14 @@ class Plan:
 
     def final_backbone(self, name: str) -> Backbone:
         """Return the backbone of the last partition, whose trainings make the saved model."""
-        return self.backbones[name][self.data.partitions[-1]]
+        if name != ALL_INPUTS or not self.others:
+            return self.backbones[name][self.data.partitions[-1]]
+        firsts = {each.options.input.kind: each.first_backbone() for each in self.parts}
+        encoder = MixedEncoder({kind: each.encoder for kind, each in firsts.items()})
+        return Backbone(encoder, JOINT_MODEL, self.first_backbone().recipe)
+
+    def first_backbone(self) -> Backbone:
+        return self.final_backbone(next(iter(self.backbones)))
 
     def methods_of(self, name: str) -> tuple[Method, ...]:
         """List a backbone's methods. One that is the same on all is listed under the first."""
@@ -148,6 +188,19 @@ class Plan:
 
 def make_plan(request: Request, data: StudyData, workspace: Workspace) -> Plan:
     """Load or fit the backbones, and fill in the defaults that depend on the data."""
+    if len(data.options.input.parts()) == 1:
+        return _plan_one_input(request, data, workspace)
+    first, *others = plans = [_plan_one_input(*each, workspace) for each in divide(request, data)]
+    names = [name for each in plans for name in each.options.training.backbone]
+    options = replace(
+        first.options,
+        input=data.options.input.with_parts([each.options.input for each in plans]),
+        training=first.options.training.replace(backbone=names),
+    )
+    return replace(first, request=request, data=data, options=options, others=tuple(others))
+
+
+def _plan_one_input(request: Request, data: StudyData, workspace: Workspace) -> Plan:
     options, values = data.options, data.cohort.values
     if not options.runtime.scheduler:
         choose_device(options.runtime.device)

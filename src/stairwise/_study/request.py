@@ -85,13 +85,18 @@ def read_request(
             implied |= cls.implied_options(source)
     input_class = selected_input(implied | given)
     for model in filter(is_model, TrainingOptions.of(backbone=given.get("backbone")).backbone):
+        if len(input_class.part_classes()) > 1:
+            raise StairwiseError(
+                f"--backbone {model} is a stairwise model, which trains on with one kind of input "
+                "only. Name a pretrained network, or use `stairwise recalibrate`."
+            )
         from stairwise._study.continuing import continuing_defaults  # It loads PyTorch.
 
         implied |= continuing_defaults(model, input_class)
     if "id" in given and "id" not in input_class.model_fields and "group" not in given:
         given["group"] = given.pop("id")  # Without events, an id can only say who the patient is.
     general = TrainingOptions.of(**{name: given.get(name) for name in GOVERNING_OPTIONS})
-    preset = preset_options(general.preset, input_class.kind, general.mode)
+    preset = preset_options(general.preset, input_class.part_classes()[0].kind, general.mode)
     inherited = _inherited(stored, general, input_class)
     options = StudyOptions.of(input_class, implied | preset | inherited | given)
 

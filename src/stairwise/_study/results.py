@@ -18,13 +18,14 @@ from stairwise._evaluation.scores import COUNT_TYPES
 from stairwise._evaluation.subgroups import subgroup_cautions
 from stairwise._ordinal.methods import Layout
 from stairwise._ordinal.metrics import LOWER_IS_BETTER
+from stairwise._ordinal.metrics.estimates import summarise
 from stairwise._ordinal.metrics.grades import MEAN
 from stairwise._ordinal.metrics.resampling import Resamples, simultaneous_interval
 from stairwise._ordinal.operating_point import OperatingPoint
 from stairwise._progress import task
 from stairwise._study.data import StudyData
 from stairwise._study.held_out import operating_points
-from stairwise._study.outputs import Runs
+from stairwise._study.outputs import ALL_INPUTS, Runs
 from stairwise._study.selection import (
     KEY,
     SELECTED,
@@ -50,8 +51,11 @@ class StudyResults:
     tables: dict[str, pd.DataFrame]
 
 
-def score_study(runs: Runs, data: StudyData) -> StudyResults:
-    """Choose on the validation cases, then score every candidate on the test cases."""
+def score_study(runs: Runs, data: StudyData, by_input: Sequence[Runs] = ()) -> StudyResults:
+    """Choose on the validation cases, then score every candidate on the test cases.
+
+    `by_input` holds the runs of each input alone, if there are several.
+    """
     with task("Fitting decoders", len(runs) * len(data.partitions)) as advance:
         ranked = {each: rank_candidates(runs, data, each, advance) for each in data.partitions}
     # The last partition is the only one, or the refit that follows an outer cross-validation.
@@ -90,6 +94,8 @@ def score_study(runs: Runs, data: StudyData) -> StudyResults:
             best, cohort, annotations, resamples, metric=options.metric, operating_points=points
         ),
     }
+    if by_input:
+        tables["inputs"] = _inputs_table(runs, by_input, data, tested, resamples)
     warnings = [*selection_warnings(data), *cautions(best, cohort, options.coverage)]
     warnings += subgroup_cautions(tables)
     return StudyResults(final[0], points, best, warnings, tables)
@@ -139,6 +145,34 @@ def _predict(
             predictions = ModelPredictions.decode(decision, own, decoders, members=True)
             parts[target].append(predictions.flagged(points.get(target)))
     return {target: ModelPredictions.concatenate(each) for target, each in parts.items()}
+
+
+def _inputs_table(
+    runs: Runs, by_input: Sequence[Runs], data: StudyData, ranked: Choices, resamples: Resamples
+) -> pd.DataFrame:
+    """Score each input's best candidate in validation, and subtract it from the joint model."""
+    cohort, metric = data.cohort.select(data.test), data.options.selection.metric
+
+    def draws_of(among: Runs) -> np.ndarray:
+        best = {
+            partition: [next(each for each in own if (each.backbone, each.method) in among)]
+            for partition, own in ranked.items()
+        }
+        (assessment,) = assess(_predict(runs, data, best), cohort, resamples)
+        return assessment.draws[MEAN][metric][0]
+
+    joint, inputs = draws_of(runs), data.options.input.parts()
+    lines = [(ALL_INPUTS, "score", joint)]
+    for input, draws in zip(inputs, map(draws_of, by_input), strict=True):
+        lines += [(input.kind, "score", draws), (input.kind, "difference", joint - draws)]
+    kinds, contrasts, all_draws = zip(*lines, strict=True)
+    value, low, high, numerator, denominator = summarise(
+        {str(line): each for line, each in enumerate(all_draws)}, {}
+    )
+    table = pd.DataFrame({"input": kinds, "contrast": contrasts, "metric": metric})
+    return table.assign(
+        value=value, low=low, high=high, numerator=numerator, denominator=denominator
+    )
 
 
 def _differences_table(

@@ -40,17 +40,17 @@ def training_key(plan: Plan) -> TrainingKey:
     names |= REFINEMENTS.keys()
     settings = {name: value for name, value in plan.resolved.items() if name in names}
     data = dict(plan.data.hashes)
-    if input.pretrained:
+    backbones = {name: part for part in plan.parts for name in part.backbones}
+    for name, part in backbones.items():
         # Fitted preprocessing follows from the data, but published weights can change.
-        for name in plan.backbones:
-            data[f"weights of {name}"] = digest(
-                plan.final_backbone(name).encoder.state_dict(), None
-            )
+        if part.options.input.pretrained:
+            weights = part.final_backbone(name).encoder.state_dict()
+            data[f"weights of {name}"] = digest(weights, None)
     methods = {}
     for method in plan.methods:
         definition = json.dumps(method_to_json(method, plan.data.cohort.num_levels))
         methods[method.spec] = hashlib.sha256(definition.encode()).hexdigest()
-    settings = to_jsonable_python(settings | {"backbone": list(plan.backbones)})
+    settings = to_jsonable_python(settings | {"backbone": list(backbones)})
     return TrainingKey(
         command=plan.command,
         settings=settings,

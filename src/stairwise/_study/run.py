@@ -16,14 +16,15 @@ from stairwise._model.folder import save_model
 from stairwise._model.grader import Grader
 from stairwise._model.grades import DOUBTS, GRADES
 from stairwise._model.overlap import KNOWN_CASES
-from stairwise._options.base import warn_unused
+from stairwise._options.base import flag, warn_unused
+from stairwise._options.recipe import RECIPE_OPTIONS
 from stairwise._sheets.writing import write_output, write_sheet
 from stairwise._study.doubts import doubtful_labels
 from stairwise._study.held_out import held_out_grades, operating_points
 from stairwise._study.history import known_cases, model_history
 from stairwise._study.importance import importance_tables
 from stairwise._study.options import StudyOptions
-from stairwise._study.outputs import write_outputs
+from stairwise._study.outputs import ALL_INPUTS, write_outputs
 from stairwise._study.plan import Plan
 from stairwise._study.result_files import write_skipped, write_summary, write_tables
 from stairwise._study.results import score_study
@@ -46,11 +47,11 @@ def run_study(plan: Plan) -> None:
     write_skipped(out, data.skipped, data.sheet)
     trainings = train(plan)
 
-    results = score_study(trainings.runs, data)
+    results = score_study(trainings.runs, data, [each.runs for each in trainings.parts])
     tables = {"curves": trainings.curves, "levels": level_counts(data.cohort, data.partitions)}
     chosen = results.recommended
     history = model_history(plan, chosen.backbone, results.tables["results"])
-    grader = assemble(plan, chosen, results.operating_points, history, trainings.mixture)
+    grader = assemble(plan, chosen, results.operating_points, history, trainings)
     tables = results.tables | tables | importance_tables(grader, data)
     tables |= learner_tables(plan, trainings)
     write_tables(out, tables, data.sheet)
@@ -76,7 +77,7 @@ def run_fit(plan: Plan) -> tuple[Grader, Saved, float]:
     tables = {"levels": level_counts(data.cohort, data.partitions)}
     summary = _summarise(plan, trainings, best, [], tables)
     points = operating_points(trainings.runs, data, data.partitions[0], best)
-    grader = assemble(plan, best, points, model_history(plan, best.backbone, None))
+    grader = assemble(plan, best, points, model_history(plan, best.backbone, None), trainings)
     return grader, Saved(plan.workspace.out, options, summary, tables), best.validation
 
 
@@ -107,11 +108,27 @@ def _stored_settings(plan: Plan) -> StoredSettings:
     return StoredSettings(sheet | asked, {"kind": plan.options.input.kind} | resolved)
 
 
-def _describe_learners(plan: Plan, backbone: str) -> list[str]:
-    descriptions = (
-        plan.learner(backbone, method).describe() for method in plan.methods_of(backbone)
-    )
+def _describe_learners(plan: Plan, backbone: str, *, with_recipe: bool) -> list[str]:
+    learners = [plan.learner(backbone, method) for method in plan.methods_of(backbone)]
+    descriptions = [learner.describe() for learner in learners]
+    for key in (learner.key() for learner in learners if with_recipe):
+        if settings := [f"{flag(name)} {key[name]}" for name in RECIPE_OPTIONS if key.get(name)]:
+            descriptions.append(f"Its networks had settings of their own: {', '.join(settings)}.")
     return list(dict.fromkeys(filter(None, descriptions)))
+
+
+def _describe_backbones(plan: Plan, trainings: Trainings) -> dict[str, str]:
+    about = {
+        name: each.final_backbone(name).about for each in plan.parts for name in each.backbones
+    }
+    if trainings.joint:
+        taken = " and ".join(
+            f"{method.spec} on {name}" for name, method in trainings.joint.scalings
+        )
+        about[ALL_INPUTS] = (
+            f"{plan.final_backbone(ALL_INPUTS).about} The saved model joins {taken}."
+        )
+    return about
 
 
 def _summarise(
@@ -131,9 +148,14 @@ def _summarise(
         decoder=chosen.decoder,
         warnings=[*data.warnings, *trainings.notes, *warnings],
         failures=trainings.failures,
-        backbones={name: plan.final_backbone(name).about for name in plan.backbones},
+        backbones=_describe_backbones(plan, trainings),
+        has_label_ranges=bool(data.cohort.readings and data.cohort.readings.has_ranges),
         prefers_simpler=data.prefers_simpler,
-        learners={name: _describe_learners(plan, name) for name in plan.backbones},
+        learners={
+            name: _describe_learners(part, name, with_recipe=index > 0)
+            for index, part in enumerate(plan.parts)
+            for name in part.backbones
+        },
         versions={name: version(name) for name in ("stairwise", "torch", "timm", "numpy")}
         | {"python": platform.python_version()},
         tables=tuple(tables),

@@ -35,6 +35,8 @@ TEXT_COLUMNS = (
     "category",
     "measurement",
     "contrast",
+    "reader",
+    "input",
 )
 
 
@@ -60,6 +62,7 @@ class Summary(BaseModel):
     """Whether near ties in validation went to the simpler row. In format 1 they did not."""
     learners: dict[str, list[str]] = {}
     """By backbone, what each of its learners says of itself. Format 1 did not record this."""
+    has_label_ranges: bool = False
     lines: dict[str, int] = {}
     """By file name, the number of lines that were written. Format 1 did not record this."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from typing import NamedTuple
@@ -11,8 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from stairwise._cohort.splits import Partition
+from stairwise._inputs.base import NO_VALUES
 from stairwise._ordinal.decision_rules import DecisionRules
 from stairwise._ordinal.methods import Layout, Method
+from stairwise._ordinal.methods.learner_method import Joint
 from stairwise._ordinal.metrics import KAPPAS, LOWER_IS_BETTER
 from stairwise._ordinal.metrics.resampling import Resamples, mean_of_defined
 from stairwise._ordinal.metrics.weights import cost_matrices
@@ -75,6 +77,8 @@ def rank_candidates(
     metric = options.metric if informative.any() else FALLBACK_METRIC
     sign = 1 if metric in LOWER_IS_BETTER else -1
     costs = cost_matrices(options.costs, cohort.scales)
+    validated = replace(cohort, values=NO_VALUES).select(positions)
+    reader_shares = list(map(validated.reader_shares, range(len(cohort.scales))))
 
     losses: dict[Combination, float] = {}
     by_run: list[list[Candidate]] = []
@@ -91,6 +95,7 @@ def rank_candidates(
                 coverage=options.coverage,
                 costs=costs[target],
                 groups=groups,
+                reader_shares=reader_shares[column],
             )
             for column, (target, scale) in enumerate(cohort.scales.items())
         }
@@ -134,7 +139,9 @@ def rank_candidates(
         )
 
     # Each run is represented by one decoder, so that a method does not win by its luckiest one.
-    finalists = [first_near_best(own) for own in by_run]
+    # Whoever names several inputs asks for a model of them all. The others are there to compare.
+    joint = [own for own in by_run if isinstance(own[0].method, Joint)]
+    finalists = [first_near_best(own) for own in joint or by_run]
     # Sorting is stable, so backbones stay in the order in which they were named.
     chosen = first_near_best(sorted(finalists, key=lambda each: method_order(each.method)))
     return [chosen, *(each for each in ranked if each is not chosen)]

@@ -74,7 +74,7 @@ def _recorded_plan(request: Request, workspace: Workspace) -> dict[str, Any]:
 def _measured_plan(request: Request, workspace: Workspace) -> dict[str, Any]:
     """Climb the ladder while all epochs fit. A costlier plan must afford at least half of them."""
     began, limit = time.monotonic(), str(request.options.training.time_limit)
-    ladder = LADDERS.get(request.options.input.kind, FOLDS_LADDER)
+    ladder = LADDERS.get(request.options.input.parts()[0].kind, FOLDS_LADDER)
     cheapest = _with_plan(request.options, ladder[0], request)
     data = read_study_data(request.sheet, cheapest, has_test=request.has_test)
     # The data is read again, perhaps at another size.
@@ -128,20 +128,20 @@ def _with_plan(options: StudyOptions, plan: Mapping[str, Any], request: Request)
 
 def _measure(request: Request, data: StudyData, workspace: Workspace) -> Cost:
     """Time a batch on each backbone. Only networks count, as other learners take far less."""
-    plan, runtime = make_plan(request, data, workspace), data.options.runtime
+    parts, runtime = make_plan(request, data, workspace).parts, data.options.runtime
     device = choose_device("auto" if runtime.scheduler else runtime.device)
     # Workers on a CPU only share out its cores.
     workers = (runtime.workers or 1) if device.type == "cuda" else 1
     training, validation, test = _cases(data)
     per_epoch, once, wanted_epochs = 0.0, 0.0, 1
-    for name in plan.backbones:
+    for plan, name in ((part, name) for part in parts for name in part.backbones):
         learners = [plan.learner(name, method) for method in plan.methods]
         tuners = [learner for learner in learners if isinstance(learner, FineTuner)]
         if not tuners:
             continue
         recipe, encoder = tuners[0].recipe, plan.final_backbone(name).encoder
         sample = np.unique(np.linspace(0, len(data.cohort) - 1, recipe.batch_size).astype(int))
-        source = encoder.prepare(data.cohort.values.select(sample), plan.options.runtime.cache)
+        source = encoder.prepare(plan.data.cohort.values.select(sample), plan.options.runtime.cache)
         work = Workload(trial_batch=recipe.batch_size, backward=True)
         seconds = seconds_per_pass(encoder, source, work, device)
         seconds *= len(tuners) * plan.options.training.repeats / workers

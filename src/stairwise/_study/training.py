@@ -13,17 +13,20 @@ from stairwise._errors import StairwiseError, TrainingError
 from stairwise._learners.base import Job, Predictor
 from stairwise._learners.blend import BlendPredictor, Ingredient
 from stairwise._learners.files import Epoch, Trained, load_weights
+from stairwise._learners.joint import JointPredictor
 from stairwise._model.grader import Grader
 from stairwise._model.history import History
 from stairwise._ordinal.methods import Layout, Method
 from stairwise._ordinal.methods.families.learners import Blend, ProportionalOdds
+from stairwise._ordinal.methods.learner_method import Joint
 from stairwise._ordinal.operating_point import OperatingPoint
 from stairwise._study.blending import Mixture, Run, fit_mixture
 from stairwise._study.cluster import run_jobs
 from stairwise._study.estimate import describe_work
 from stairwise._study.history import with_familiarity
+from stairwise._study.joining import FittedJoint, fit_joint
 from stairwise._study.odds_ratios import odds_ratio_table
-from stairwise._study.outputs import Outputs, Runs
+from stairwise._study.outputs import ALL_INPUTS, Outputs, Runs
 from stairwise._study.plan import Plan
 from stairwise._study.selection import Candidate
 
@@ -38,7 +41,8 @@ class Trainings:
     """The outputs and learning curves of every method whose trainings all finished.
 
     `failures` say why others did not. `notes` are the encoders' warnings about the inputs.
-    `mixture` is the last partition's blend, if the study has one.
+    `mixture` is the last partition's blend, if the study has one. A mix of inputs has the
+    trainings of each input as its `parts`, and the last partition's `joint` model.
     """
 
     runs: Runs
@@ -46,15 +50,36 @@ class Trainings:
     failures: list[str]
     notes: list[str]
     mixture: Mixture | None = None
+    parts: Sequence[Trainings] = ()
+    joint: FittedJoint | None = None
 
     @property
     def count(self) -> int:
-        """The number of trainings. A blend has none of its own."""
-        trained = [run for (_, method), run in self.runs.items() if not isinstance(method, Blend)]
+        """The number of trainings. A blend or a joint model has none of its own."""
+        runs = self.runs.items()
+        trained = [run for (_, method), run in runs if not isinstance(method, Blend | Joint)]
         return sum(len(outputs.val) for run in trained for outputs in run.values())
 
 
 def train(plan: Plan) -> Trainings:
+    if not plan.others:
+        return _train_one_input(plan)
+    parts = list(map(_train_one_input, plan.parts))
+    by_input = [each.runs for each in parts]
+    joints = {each.outer: fit_joint(by_input, plan.data, each) for each in plan.data.partitions}
+    runs: Runs = {(ALL_INPUTS, Joint()): {outer: each.outputs for outer, each in joints.items()}}
+    curves = [each.curves for each in parts if len(each.curves)] or [parts[0].curves]
+    return Trainings(
+        runs | {run: outputs for each in by_input for run, outputs in each.items()},
+        pd.concat(curves, ignore_index=True),
+        [failure for each in parts for failure in each.failures],
+        [note for each in parts for note in each.notes],
+        parts=parts,
+        joint=joints[plan.data.partitions[-1].outer],
+    )
+
+
+def _train_one_input(plan: Plan) -> Trainings:
     if plan.methods == (Blend(),):
         raise StairwiseError(
             "A blend averages other methods. Name them beside it, as in "
@@ -79,9 +104,14 @@ def train(plan: Plan) -> Trainings:
 
 def learner_tables(plan: Plan, trainings: Trainings) -> dict[str, pd.DataFrame]:
     """Return the tables that explain a study's blend and its proportional-odds model."""
+    if trainings.joint:
+        by_input = list(map(learner_tables, plan.parts, trainings.parts))
+        blends = [each["blend"] for each in by_input if "blend" in each]
+        # Odds ratios without the other inputs would be taken for adjusted ones.
+        return {"blend": pd.concat(blends, ignore_index=True)} if blends else {}
     tables = {"blend": trainings.mixture.table()} if trainings.mixture else {}
     if ProportionalOdds() in plan.methods:
-        encoder = plan.final_backbone(next(iter(plan.backbones))).encoder
+        encoder = plan.first_backbone().encoder
         cohort = plan.data.cohort.select(plan.data.partitions[-1].fitting)
         tables["odds_ratios"] = odds_ratio_table(encoder, cohort)
     return {name: table for name, table in tables.items() if len(table)}
@@ -92,17 +122,18 @@ def assemble(
     chosen: Candidate,
     points: dict[str, OperatingPoint],
     history: History,
-    mixture: Mixture | None = None,
+    trainings: Trainings,
 ) -> Grader:
     """Build the model from the last partition's trainings. Under --test all, that is the refit."""
-    if mixture and isinstance(chosen.method, Blend):
-        predictor = _blend_predictor(plan, mixture)
+    if trainings.joint:
+        learner, predictor = Joint.learner, _joint_predictor(plan, trainings, trainings.joint)
     else:
-        predictor = _predictor(plan, chosen.backbone, chosen.method)
+        learner = plan.learner(chosen.backbone, chosen.method).name
+        predictor = _predictor(plan, chosen.backbone, chosen.method, trainings.mixture)
     grader = Grader(
         input=plan.options.input,
         sheet_options=plan.options.sheet,
-        learner=plan.learner(chosen.backbone, chosen.method).name,
+        learner=learner,
         predictor=predictor,
         scales=plan.data.cohort.scales,
         decisions=chosen.decisions,
@@ -119,7 +150,9 @@ def _trained_runs(plan: Plan) -> list[Run]:
     return [(name, method) for name, method in runs if not isinstance(method, Blend)]
 
 
-def _predictor(plan: Plan, name: str, method: Method) -> Predictor:
+def _predictor(plan: Plan, name: str, method: Method, mixture: Mixture | None = None) -> Predictor:
+    if mixture and isinstance(method, Blend):
+        return _blend_predictor(plan, mixture)
     partition = plan.data.partitions[-1]
     job = plan.job(name, partition, (method,))
     weights = [load_weights(path) for path in plan.files(name, partition, method)]
@@ -133,6 +166,16 @@ def _blend_predictor(plan: Plan, mixture: Mixture) -> Predictor:
     ]
     layout = Layout(Blend(), plan.data.cohort.num_levels)
     return BlendPredictor(layout, ingredients[0].predictor.encoder, ingredients)
+
+
+def _joint_predictor(plan: Plan, trainings: Trainings, joint: FittedJoint) -> Predictor:
+    ingredients = {}
+    for part, own, run in zip(plan.parts, trainings.parts, joint.scalings, strict=True):
+        predictor = _predictor(part, *run, own.mixture)
+        ingredient = Ingredient(part.learner(*run).name, predictor, 1.0, joint.scalings[run])
+        ingredients[part.options.input.kind] = ingredient
+    layout = Layout(Joint(), plan.data.cohort.num_levels)
+    return JointPredictor.of(layout, ingredients, joint.joinings)
 
 
 def _add_blend(plan: Plan, runs: Runs) -> Mixture:

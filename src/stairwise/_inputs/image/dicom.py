@@ -12,16 +12,17 @@ from stairwise._inputs.image.decompressor import decompress
 
 # isort: split
 from pydicom import Dataset, dcmread, uid
-from pydicom.encaps import get_frame
+from pydicom.encaps import generate_frames
 from pydicom.pixels import apply_color_lut, apply_windowing, get_decoder
 
 from stairwise._inputs.image.pictures import (
     WHITE,
     ImageError,
-    check_single_frame,
+    VolumeError,
     check_size,
     stretch,
 )
+from stairwise._inputs.image.window import Window
 
 # The libraries behind pydicom decode more transfer syntaxes than pydicom passes to them. They
 # read the variant from the compressed data itself, so a related syntax can stand in.
@@ -37,27 +38,67 @@ _WITHOUT_MODALITY_LUT = (
 )
 
 
+class NoImageError(ImageError):
+    """A DICOM file holds something else than an image."""
+
+
 def decode_dicom(content: bytes) -> np.ndarray:
     """Return the image as uint16 from 0 to 65535, shaped (rows, columns) or (rows, columns, 3)."""
+    dataset = open_dicom(content)
+    _check_single_frame(frame_count(dataset))
+    frames = stored_frames(dataset, content)
+    _check_single_frame(len(frames))
+    return display(frames[0], dataset)
+
+
+def _check_single_frame(frames: int) -> None:
+    if frames > 1:
+        raise VolumeError(f"it is a multi-frame or 3-D file ({frames:,} frames), not one image")
+
+
+def open_dicom(content: bytes) -> Dataset:
     dataset = dcmread(io.BytesIO(content), force=True)
     if not any(name in dataset for name in ("PixelData", "FloatPixelData", "DoubleFloatPixelData")):
-        raise ImageError("it is a DICOM file without an image, such as a report")
-    check_single_frame(int(dataset.get("NumberOfFrames") or 1))
+        raise NoImageError("it is a DICOM file without an image, such as a report")
     check_size(dataset.Rows, dataset.Columns)
+    return dataset
+
+
+def frame_count(dataset: Dataset) -> int:
+    return int(dataset.get("NumberOfFrames") or 1)
+
+
+def stored_frames(dataset: Dataset, content: bytes) -> np.ndarray:
+    """Return the stored values, with the frames as their first axis."""
     stored = _stored_values(dataset, content)
-    if stored.ndim > 2 + (dataset.SamplesPerPixel > 1):
-        check_single_frame(len(stored))
+    return stored if stored.ndim > 2 + (dataset.SamplesPerPixel > 1) else stored[None]
+
+
+def unwindowed_range(stored: np.ndarray, dataset: Dataset) -> tuple[float, float] | None:
+    """Return the range of a frame's values if its file does not say how to display them."""
+    voi = functional_group(dataset, "FrameVOILUTSequence")
+    is_windowed = voi.get("VOILUTSequence") or _first_number(voi, "WindowWidth")
+    if is_windowed or dataset.get("BitsStored") == 8 or stored.ndim == 3:
+        return None
+    ends = np.clip([stored.min(), stored.max()], *_range_without_padding(stored, dataset))
+    values, _ = _apply_modality_lut(ends.astype(np.float64), dataset)
+    return float(values.min()), float(values.max())
+
+
+def display(stored: np.ndarray, dataset: Dataset, window: Window | None = None) -> np.ndarray:
+    """Convert one frame to uint16. A `window` takes the place of the file's own."""
     if dataset.PhotometricInterpretation == "PALETTE COLOR":
         return _to_uint16(_apply_palette(stored, dataset))
     if stored.ndim == 3:
         return _to_uint16(stored / (2**dataset.BitsStored - 1))
     unpadded = _range_without_padding(stored, dataset)
     if stored.dtype.itemsize > 2:
-        return _to_uint16(_brightness(stored.astype(np.float64), dataset, unpadded))
+        return _to_uint16(_brightness(stored.astype(np.float64), dataset, unpadded, window))
     # Converting each possible value once is much faster than converting millions of pixels.
     minimum = int(stored.min())
     possible = np.arange(minimum, int(stored.max()) + 1, dtype=np.float64)
-    return _to_uint16(_brightness(possible, dataset, unpadded))[stored.astype(np.int32) - minimum]
+    table = _to_uint16(_brightness(possible, dataset, unpadded, window))
+    return table[stored.astype(np.int32) - minimum]
 
 
 def _stored_values(dataset: Dataset, content: bytes) -> np.ndarray:
@@ -66,7 +107,8 @@ def _stored_values(dataset: Dataset, content: bytes) -> np.ndarray:
     default = uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian
     declared = syntax = dataset.file_meta.get("TransferSyntaxUID", default)
     if declared == _ENCAPSULATED_UNCOMPRESSED:
-        dataset.PixelData = get_frame(dataset.PixelData, 0, number_of_frames=1)
+        frames = generate_frames(dataset.PixelData, number_of_frames=frame_count(dataset))
+        dataset.PixelData = b"".join(frames)
         syntax = default
     elif declared in _RETIRED_JPEG or (
         declared == uid.JPEGExtended12Bit and dataset.BitsStored > 8
@@ -108,13 +150,17 @@ def _range_without_padding(stored: np.ndarray, dataset: Dataset) -> tuple[float,
     return -np.inf, np.inf
 
 
-def _brightness(stored: np.ndarray, dataset: Dataset, unpadded: tuple[float, float]) -> np.ndarray:
+def _brightness(
+    stored: np.ndarray, dataset: Dataset, unpadded: tuple[float, float], window: Window | None
+) -> np.ndarray:
     """Convert stored values to brightness from 0 to 1."""
     values, may_be_negative = _apply_modality_lut(stored, dataset)
-    voi = _functional_group(dataset, "FrameVOILUTSequence")
+    voi = functional_group(dataset, "FrameVOILUTSequence")
     center, width = _first_number(voi, "WindowCenter"), _first_number(voi, "WindowWidth")
     is_padding = np.zeros(stored.shape, dtype=bool)
-    if voi.get("VOILUTSequence"):
+    if window:
+        unit = window.apply(values)
+    elif voi.get("VOILUTSequence"):
         lut = voi.VOILUTSequence[0]
         entries, used = _apply_lut(values, lut.LUTDescriptor, lut.LUTData, dataset, may_be_negative)
         # Some scanners declare 16 bits for a table that fills 12, and some the reverse.
@@ -142,7 +188,7 @@ def _apply_modality_lut(stored: np.ndarray, dataset: Dataset) -> tuple[np.ndarra
     signed = dataset.get("PixelRepresentation") != 0
     if dataset.get("SOPClassUID") in _WITHOUT_MODALITY_LUT:
         return stored, signed
-    modality = _functional_group(dataset, "PixelValueTransformationSequence")
+    modality = functional_group(dataset, "PixelValueTransformationSequence")
     if modality.get("ModalityLUTSequence"):
         lut = modality.ModalityLUTSequence[0]
         return _apply_lut(stored, lut.LUTDescriptor, lut.LUTData, dataset, signed)[0], False
@@ -169,7 +215,7 @@ def _apply_palette(stored: np.ndarray, dataset: Dataset) -> np.ndarray:
     return np.stack(channels, axis=-1) / (WHITE if bits > 8 else 255)
 
 
-def _functional_group(dataset: Dataset, name: str) -> Dataset:
+def functional_group(dataset: Dataset, name: str) -> Dataset:
     """Return the dataset that holds a group of tags. Enhanced DICOM nests them in sequences."""
     for groups in ("PerFrameFunctionalGroupsSequence", "SharedFunctionalGroupsSequence"):
         if dataset.get(groups) and dataset[groups][0].get(name):

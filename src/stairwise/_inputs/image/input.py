@@ -18,10 +18,14 @@ from stairwise._errors import StairwiseError
 from stairwise._inputs.base import Backbone, Input, Reading, Values
 from stairwise._inputs.image.in_memory import name_of
 from stairwise._inputs.image.pictures import WHITE
-from stairwise._inputs.image.values import ImageValues, read_images
+from stairwise._inputs.image.reading import ImageReader
+from stairwise._inputs.image.sets import ImageSets
+from stairwise._inputs.image.values import ImageValues
+from stairwise._inputs.image.window import NAMED_WINDOWS, Window, WindowText
 from stairwise._options import Mode, SheetOptions
-from stairwise._options.base import Location, option
+from stairwise._options.base import Columns, Location, option
 from stairwise._options.recipe import EMBEDDING_NECK, Recipe
+from stairwise._sheets.bags import pool_rows
 from stairwise._sheets.folders import is_image_name
 from stairwise._sheets.sheet import read_sheet
 
@@ -30,6 +34,7 @@ if TYPE_CHECKING:
 
     from stairwise._inputs.encoder import Encoder
     from stairwise._inputs.explanation import Explainer
+    from stairwise._inputs.image.encoder import ImageEncoder
     from stairwise._inputs.image.trunks import Trunk
 
 log = logging.getLogger("stairwise")
@@ -40,19 +45,25 @@ AUGMENTATIONS = ("rotation", "aspect", "crop", "brightness", "noise", "flip")
 
 
 class ImageInput(Input):
-    """A column of paths to pictures or DICOM files."""
+    """Columns of paths to pictures, DICOM files or volumes."""
 
     title = "Images"
-    kind = selector = noun = "image"
+    kind = selector = "image"
     default_backbone = "resnet50"
     modes = ("frozen", "finetune")
     pretrained = True
     guessable = False
-    column_options = ("image",)
+    column_options = ("image", "bag")
+    list_options = ("image",)
     path_options = ("root",)
+    fixed_options = ("window",)
     encoder_options = ("size", "channels", *AUGMENTATIONS)
 
-    image: str = option(None, "The column of image paths.")
+    image: Columns = option(None, "The column of images or volumes, or one per view: front,side.")
+    bag: str | None = option(None, "Rows with one value in this column are one case's images.")
+    window: WindowText | None = option(
+        None, f"For CT: centre,width in Hounsfield units, or {', '.join(NAMED_WINDOWS)}."
+    )
     root: Location | None = option(None, "The folder that paths start from; else the sheet's.")
     size: int = option(224, "The side of the images as the network sees them.", ge=16, le=2048)
     channels: int | None = option(None, "1 (grey) or 3 (colour); else as the images are.")
@@ -81,22 +92,69 @@ class ImageInput(Input):
             return {"image": "image", "target": ["level"]}
         return {}
 
+    @property
+    def is_grouped(self) -> bool:
+        """Whether the options give a case several images. A volume does so without any."""
+        return bool(self.bag) or len(self.named("image")) > 1
+
+    @property
+    def noun(self) -> str:  # type: ignore[override]
+        return "case" if self.is_grouped else "image"
+
+    @property
+    def source(self) -> str:
+        return "images"
+
     def cached_side(self, mode: Mode) -> int:
         """Return the side at which images are cached. Fine-tuning needs spare pixels for crops."""
         if mode == "frozen":
             return self.size
         return min(2 * self.size, math.ceil(self.size / math.sqrt(self.crop)))
 
-    def read(self, reading: Reading, groups: np.ndarray, mode: Mode) -> ImageValues:
-        return read_images(reading, self.image, self.root, self.cached_side(mode))
+    def pooled(self, reading: Reading, shared: Sequence[str] = ()) -> Reading:
+        if not self.bag:
+            return reading
+        return replace(reading, sheet=pool_rows(reading.sheet, self.bag, shared, reading.problems))
 
-    def read_new(self, reading: Reading, encoder: Encoder) -> ImageValues:
-        values = read_images(reading, self.image, self.root, encoder.config["side"])
+    def as_trained(self, reading: Reading, encoder: Encoder) -> Reading:
+        sets, sheet = encoder.config.get("sets", {}), reading.sheet
+        if self.bag and not sets:
+            raise StairwiseError("This model grades single images, so it takes no --bag.")
+        if len(self.named("image")) != (views := sets.get("roles", 1)):
+            raise StairwiseError(
+                f"This model reads {views} {'views' if views > 1 else 'image'} of each case. Give "
+                "it a sheet, with a column for each in --image, in the order of its training."
+            )
+        if sets.get("has_volumes") and sheet.is_listing and Path(sheet.name) == sheet.folder:
+            from stairwise._inputs.image.listing import with_series_as_cases
+
+            return replace(reading, sheet=with_series_as_cases(sheet))
+        return reading
+
+    def read(self, reading: Reading, groups: np.ndarray, mode: Mode) -> ImageValues | ImageSets:
+        return self._reader(reading, self.cached_side(mode)).read(as_sets=self.is_grouped or None)
+
+    def read_new(self, reading: Reading, encoder: Encoder) -> ImageValues | ImageSets:
+        sets = encoder.config.get("sets", {})
+        values = self._reader(reading, encoder.config["side"]).read(as_sets=bool(sets))
         for warning in values.blank_warnings():
             log.warning("%s", warning)
+        if sets.get("has_volumes") and (
+            flat := (cast(ImageSets, values).members.counts == 1).sum()
+        ):
+            log.warning("The model was trained on volumes. Cases of only one slice: %d.", flat)
         return values
 
+    def _reader(self, reading: Reading, side: int) -> ImageReader:
+        window = Window.parse(self.window) if self.window else None
+        return ImageReader(reading, self.named("image"), self.root, side, window)
+
     def open_list(self, cases: Sequence[object]) -> tuple[Self, Reading]:
+        if self.is_grouped:
+            raise StairwiseError(
+                "This model grades cases of several images. Give it a sheet or a DataFrame with "
+                f"the columns {', '.join(self.columns())}."
+            )
         names, in_memory = [], {}
         for row, case in enumerate(cases):
             if isinstance(case, str | os.PathLike):
@@ -109,7 +167,7 @@ class ImageInput(Input):
         return self.replace(image="image"), Reading(listing, in_memory=in_memory)
 
     def fitted_to(self, training: Values) -> Self:
-        has_colour = cast(ImageValues, training).colour.any()
+        has_colour = cast(ImageValues, training.items()).colour.any()
         return self.replace(channels=self.channels or (3 if has_colour else 1))
 
     def backbone(self, name: str, training: Values, mode: Mode) -> Backbone:
@@ -117,17 +175,18 @@ class ImageInput(Input):
 
         trunk = load_trunk(name, frozen=mode == "frozen", size=self.size)
         origin = f"{trunk.description['library']}'s pretrained {trunk.description['weights']}"
-        return self._around(trunk, origin, self.channels, len(training), mode)
+        return _for_sets(self._around(trunk, origin, self.channels, training, mode), training, mode)
 
     def own_backbone(self, module: nn.Module, training: Values, mode: Mode) -> Backbone:
         from stairwise._inputs.image.encoder import own_trunk
 
         trunk = own_trunk(module, self.channels or 3)
         channels = len(trunk.description["mean"])
-        return self._around(trunk, "The user's own module", channels, len(training), mode)
+        backbone = self._around(trunk, "The user's own module", channels, training, mode)
+        return _for_sets(backbone, training, mode)
 
     def _around(
-        self, trunk: Trunk, origin: str, channels: int | None, rows: int, mode: Mode
+        self, trunk: Trunk, origin: str, channels: int | None, training: Values, mode: Mode
     ) -> Backbone:
         from stairwise._inputs.image.encoder import FROZEN_GRIDS, ImageEncoder
 
@@ -148,7 +207,7 @@ class ImageInput(Input):
                 f"{origin}, frozen. It was read at {trunk.stages_read()}, and each feature map "
                 f"was averaged whole and on a {grid} × {grid} grid."
             )
-            recipe = replace(Recipe.for_heads(rows), mirror=self.flip)
+            recipe = replace(Recipe.for_heads(len(training)), mirror=self.flip)
             return Backbone(encoder, about, recipe, EMBEDDING_NECK)
         is_transformer = any("Attention" in type(part).__name__ for part in trunk.modules())
         lr = 5e-5 if is_transformer else 5e-4
@@ -162,8 +221,10 @@ class ImageInput(Input):
 
     def explainer(self, encoder: Encoder) -> Explainer:
         from stairwise._inputs.image.explanation import ImageExplainer
+        from stairwise._inputs.image.set_explanation import SetExplainer
 
-        return ImageExplainer(encoder.config)
+        explainer = ImageExplainer(encoder.config)
+        return SetExplainer(explainer) if "sets" in encoder.config else explainer
 
     @classmethod
     def continuing_options(cls, config: dict[str, Any]) -> dict[str, Any]:
@@ -175,29 +236,43 @@ class ImageInput(Input):
                 f"The model given as --backbone reads --size {encoder.config['size']} and "
                 f"--channels {encoder.config['channels']}. Leave these options out."
             )
+        roles = len(training.views) if isinstance(training, ImageSets) else None
+        if mode == "finetune" and roles != encoder.config.get("sets", {}).get("roles"):
+            raise StairwiseError(
+                "The model given as --backbone has other views, bags or volumes than this study, "
+                "so its head does not fit. Add --mode frozen to use its backbone alone."
+            )
         augmentation = None if mode == "frozen" else self.model_dump(include=set(AUGMENTATIONS))
+        encoder = encoder.item_encoder()
         encoder.config |= {"side": self.cached_side(mode), "augmentation": augmentation}
         backbone = super().continued_backbone(encoder, training, mode)
-        return replace(backbone, recipe=replace(backbone.recipe, mirror=self.flip))
+        backbone = replace(backbone, recipe=replace(backbone.recipe, mirror=self.flip))
+        return _for_sets(backbone, training, mode)
 
     @classmethod
     def restore(cls, config: dict[str, Any], module: nn.Module | None) -> Encoder:
         from stairwise._inputs.image.encoder import ImageEncoder
+        from stairwise._inputs.image.set_encoder import SetEncoder
 
-        return ImageEncoder.restore(config, module)
+        own = {name: value for name, value in config.items() if name != "sets"}
+        encoder = ImageEncoder.restore(own, module)
+        return SetEncoder(encoder, **config["sets"]) if "sets" in config else encoder
 
     def measure(
         self, values: Values, encoder: Encoder, cache: Path | None
     ) -> dict[str, np.ndarray]:
-        sample = np.unique(np.linspace(0, len(values) - 1, MEASURED_IMAGES).astype(int))
-        images = cast(ImageValues, values).select(sample)
+        sample = np.unique(np.linspace(0, len(values.items()) - 1, MEASURED_IMAGES).astype(int))
+        images = cast(ImageValues, values.items()).select(sample)
         pixels = images.pixels(encoder.config["side"], cache)
         lines = []
         for position in range(len(images)):
             grey = pixels.take(np.array([position]), 1)[0, 0] / np.float32(WHITE)
             lines.append((grey.mean(), grey.std(), np.abs(np.diff(grey)).mean()))
         names = ("Brightness, from 0 to 1", "Contrast, as the SD of pixels", "Fine detail")
-        return dict(zip(names, np.transpose(lines), strict=True))
+        measurements = dict(zip(names, np.transpose(lines), strict=True))
+        if membership := values.membership():
+            measurements["Images per case"] = membership.counts
+        return measurements
 
     def describe(self, mode: Mode) -> str:
         side = self.cached_side(mode)
@@ -208,6 +283,9 @@ class ImageInput(Input):
             f"image was resized to {side} × {side} pixels (bilinear, antialiased, without "
             "keeping its aspect ratio), and normalised as the backbone expects."
         )
+        if self.window:
+            center, width = Window.parse(self.window)
+            reading += f" The window was set to a centre of {center:g} and a width of {width:g}."
         if mode == "frozen":
             return reading if self.flip else f"{reading} There was no augmentation."
         augmentations = {
@@ -221,3 +299,26 @@ class ImageInput(Input):
         used = ", ".join(name for name, is_used in augmentations.items() if is_used)
         varied = f"random {used}" if used else "no augmentation"
         return f"{reading} All weights were fine-tuned at {self.size} pixels, with {varied}."
+
+
+def _for_sets(backbone: Backbone, training: Values, mode: Mode) -> Backbone:
+    """Make a backbone of single images serve cases of several, if the training cases are such."""
+    if not isinstance(training, ImageSets):
+        return backbone
+    from stairwise._inputs.image.set_encoder import MOST_TRAINED_IMAGES, SetEncoder
+
+    roles, counts, recipe = len(training.views), training.members.counts, backbone.recipe
+    items = "slices" if training.has_volumes else "images"
+    about = (
+        f"{backbone.about} It read each of a case's {items} (median {np.median(counts):g}, at "
+        f"most {counts.max()}). Networks pooled them by attention (Ilse et al., 2018)"
+        f"{', with a place for each view' if roles > 1 else ''}; other methods read their mean."
+    )
+    if mode == "finetune":
+        images = np.minimum(counts, MOST_TRAINED_IMAGES).mean()
+        recipe = replace(recipe, batch_size=max(round(recipe.batch_size / images), 4))
+        if counts.max() > MOST_TRAINED_IMAGES:
+            about += f" A training step drew at most {MOST_TRAINED_IMAGES} of them."
+    encoder = SetEncoder(cast("ImageEncoder", backbone.encoder), roles, training.has_volumes)
+    neck = replace(backbone.neck, roles=roles)
+    return replace(backbone, encoder=encoder, about=about, recipe=recipe, neck=neck)

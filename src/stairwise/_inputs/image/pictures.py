@@ -23,6 +23,10 @@ class ImageError(StairwiseError):
     """A file cannot be read as an image. The message is written to follow the file's name."""
 
 
+class VolumeError(ImageError):
+    """A file or folder is not one image, but may be a stack of slices."""
+
+
 def check_size(rows: int, columns: int) -> None:
     """Refuse an image that is too large, before it is decoded."""
     if rows * columns > _limits.IMAGE_PIXELS:

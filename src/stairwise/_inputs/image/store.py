@@ -20,6 +20,8 @@ from stairwise._inputs.image.pictures import ImageError
 from stairwise._progress import task
 
 Result = TypeVar("Result")
+Entry = tuple[np.ndarray, np.ndarray]
+"""An image's resized pixels, and its facts as bytes."""
 
 FACTS = np.dtype(
     [
@@ -58,7 +60,7 @@ class ImageStore:
         """Add these files to the cache. Return each file's key, or why it cannot be read."""
         outcomes: dict[str, str | ImageError] = {}
         for chunk, threads in self._chunks(paths):
-            keys, errors = self._hash(chunk, threads)
+            keys, errors = self.hash(chunk, threads)
             outcomes |= keys | errors | self._fill(keys, threads)
         return [outcomes[path] for path in paths]
 
@@ -80,20 +82,20 @@ class ImageStore:
                 yield chunk, pool
                 advance(len(chunk))
 
-    def _hash(
+    def hash(
         self, paths: Sequence[str], threads: Executor
     ) -> tuple[dict[str, str], dict[str, ImageError]]:
         """Return the keys and the errors, by path. Large, unchanged files are not read again."""
         stamps = {path: stamp for path in paths if (stamp := _stamp(path))}
         large = list(stamps)
         new = [large[row] for row in self._hashes.missing(list(stamps.values()))]
-        digests, errors = _try_each(_digest, new, threads)
+        digests, errors = try_each(_digest, new, threads)
         self._hashes.add([stamps[path] for path in digests], digests.values())
         large = [path for path in large if path not in errors]
         cached = dict(zip(large, self._hashes.open([stamps[path] for path in large]), strict=True))
         # Small files hash in microseconds, so more threads would only compete for the GIL.
         small = [path for path in paths if path not in stamps]
-        digests, small_errors = _try_each(_digest, small)
+        digests, small_errors = try_each(_digest, small)
         keys = {path: digest.tobytes().hex() for path, digest in (cached | digests).items()}
         return keys, errors | small_errors
 
@@ -107,17 +109,22 @@ class ImageStore:
             content = read_file(paths[key])
             if hashlib.sha256(content).hexdigest() != key:
                 raise ImageError("it has changed since it was checked")
-            full_size, depth = decode(content)
-            pixels = shrink(full_size, self.side)
-            constant = (pixels == pixels[:, :1, :1]).all()
-            hashes = [hashlib.sha256(each.tobytes()).digest()[:16] for each in (pixels, full_size)]
-            facts = (*hashes, len(pixels), depth, constant)
-            return pixels, np.array([facts], FACTS).view(np.uint8)
+            return self.entry(*decode(content))
 
-        images, errors = _try_each(prepare, [unique[row] for row in absent], threads)
-        self.pixels.add(list(images), (pixels for pixels, _ in images.values()))
-        self.facts.add(list(images), (facts for _, facts in images.values()))
+        images, errors = try_each(prepare, [unique[row] for row in absent], threads)
+        self.add(images)
         return {path: errors[key] for path, key in keys.items() if key in errors}
+
+    def entry(self, full_size: np.ndarray, depth: int = 0) -> Entry:
+        pixels = shrink(full_size, self.side)
+        constant = (pixels == pixels[:, :1, :1]).all()
+        hashes = [hashlib.sha256(each.tobytes()).digest()[:16] for each in (pixels, full_size)]
+        facts = (*hashes, len(pixels), depth, constant)
+        return pixels, np.array([facts], FACTS).view(np.uint8)
+
+    def add(self, entries: dict[str, Entry]) -> None:
+        self.pixels.add(list(entries), (pixels for pixels, _ in entries.values()))
+        self.facts.add(list(entries), (facts for _, facts in entries.values()))
 
 
 def _digest(path: str) -> np.ndarray:
@@ -139,7 +146,7 @@ def _stamp(path: str) -> str:
     return hashlib.sha256(ascii(identity).encode()).hexdigest()
 
 
-def _try_each(
+def try_each(
     work: Callable[[str], Result], items: Sequence[str], threads: Executor | None = None
 ) -> tuple[dict[str, Result], dict[str, ImageError]]:
     """Call `work` on every item. Return the results and the ImageErrors, each by item."""
@@ -151,7 +158,8 @@ def _try_each(
             try:
                 results[item] = work(item)
             except ImageError as error:
-                errors[item] = ImageError(str(error))  # A traceback would keep the file in memory.
+                # A traceback would keep the file in memory.
+                errors[item] = type(error)(str(error))
 
     # Handing one small image to a thread costs as much as decoding it, so they go in batches.
     size = min(len(items) // (4 * _MAX_THREADS) + 1, 16)

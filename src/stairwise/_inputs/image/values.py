@@ -1,15 +1,15 @@
-"""A column of image paths, checked, and the pixels that a network is fed."""
+"""Checked images, and the pixels that a network is fed."""
 
 from __future__ import annotations
 
 import hashlib
 import io
-import logging
 import os
 import shutil
 import tempfile
 import weakref
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 from typing import Self
 
@@ -17,21 +17,18 @@ import numpy as np
 from PIL import Image
 
 from stairwise._cache import CachedArrays
-from stairwise._errors import SHOWN_OF_EACH_KIND, StairwiseError
-from stairwise._inputs.base import Preview, Reading, Values
+from stairwise._errors import StairwiseError
+from stairwise._inputs.base import Preview, Values
 from stairwise._inputs.image.decoding import decode, read_file
-from stairwise._inputs.image.in_memory import file_content
-from stairwise._inputs.image.paths import locate_images
 from stairwise._inputs.image.pictures import WHITE, ImageError
-from stairwise._inputs.image.store import FACTS, ImageStore
-
-log = logging.getLogger("stairwise")
+from stairwise._inputs.image.store import ImageStore
+from stairwise._inputs.image.window import Window
 
 _THUMBNAIL = (384, 384)
 _LUMA = np.array([0.299, 0.587, 0.114], dtype=np.float32)
 
 
-class _Scratch:
+class Scratch:
     """A private folder in place of the cache, deleted when nothing refers to it any more."""
 
     def __init__(self) -> None:
@@ -65,15 +62,18 @@ class ImageValues(Values):
 
     Attributes:
         paths: Each case's file.
-        keys: The SHA-256 of each file, or "" for a faulty row.
+        keys: The SHA-256 of each file, or "" for a faulty row. The key of a slice is that of its
+            volume, a hyphen and its position there.
         facts: What is known of each image without reading it again; see `store.FACTS`.
         scratch: A temporary folder in place of the cache, which is deleted with these values.
+        window: The window in which slices are read.
     """
 
     paths: list[str]
     keys: list[str]
     facts: np.ndarray
-    scratch: _Scratch | None = None
+    scratch: Scratch | None = None
+    window: Window | None = None
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -113,6 +113,10 @@ class ImageValues(Values):
                 f"Images that repeat another row's: {repeats:,}. They stay on one side of every "
                 "split, but count more than once."
             )
+        return warnings + self.format_warnings()
+
+    def format_warnings(self) -> list[str]:
+        warnings = []
         if 0 < (colour := int(self.colour.sum())) < len(self):
             warnings.append(
                 f"Of {len(self):,} images, {colour:,} have colour and the others are grey. "
@@ -127,82 +131,49 @@ class ImageValues(Values):
             )
         return warnings
 
+    def slice_of(self, position: int) -> int | None:
+        """Return an image's position in its volume, or None if it is a file of its own."""
+        _, is_slice, index = self.keys[position].partition("-")
+        return int(index) if is_slice else None
+
+    def name(self, position: int) -> str:
+        name, index = Path(self.paths[position]).name, self.slice_of(position)
+        return name if index is None else f"{name}, slice {index + 1}"
+
     def preview(self, position: int) -> Preview:
-        pixels = (read_image(self.paths[position]) * 255).round().astype(np.uint8)
+        image = read_image(self.paths[position], self.slice_of(position), self.window)
+        pixels = (image * 255).round().astype(np.uint8)
         picture = Image.fromarray(pixels[0] if len(pixels) == 1 else np.moveaxis(pixels, 0, -1))
         picture.thumbnail(_THUMBNAIL)
         png = io.BytesIO()
         picture.save(png, "PNG")
-        return Preview(Path(self.paths[position]).name, png.getvalue())
+        return Preview(self.name(position), png.getvalue())
 
     def pixels(self, side: int, cache: Path | None) -> Pixels:
         """The images as squares of this side. Any that the cache lacks are decoded first."""
         # Memory-mapped pixels stay readable after their scratch folder is deleted.
-        place = cache or self.scratch or _Scratch()
-        store = ImageStore(place.path if isinstance(place, _Scratch) else place, side)
+        place = cache or self.scratch or Scratch()
+        root = place.path if isinstance(place, Scratch) else place
+        store = ImageStore(root, side)
+        absent = store.pixels.missing(self.keys).tolist()
+        if volumes := [self.paths[row] for row in absent if self.slice_of(row) is not None]:
+            from stairwise._inputs.image.volume_store import VolumeStore
+
+            VolumeStore(root, side, self.window).admit(volumes)
         store.complete(self.paths, self.keys)
         return Pixels(store.pixels.open(self.keys), side)
 
 
-def read_image(path: str | os.PathLike[str]) -> np.ndarray:
+def read_image(
+    path: str | os.PathLike[str], slice_index: int | None = None, window: Window | None = None
+) -> np.ndarray:
     """An image at its full size, as float32 from 0 to 1, shaped (channels, rows, columns)."""
     try:
-        return decode(read_file(os.fspath(path)))[0] / np.float32(WHITE)
+        if slice_index is None:
+            return decode(read_file(os.fspath(path)))[0] / np.float32(WHITE)
+        from stairwise._inputs.image.volumes import read_volume
+
+        slices = read_volume(os.fspath(path), window)
+        return next(islice(slices, slice_index, None)) / np.float32(WHITE)
     except ImageError as error:
         raise StairwiseError(f"{path}: {error}.") from None
-
-
-def read_images(reading: Reading, column: str, root: Path | None, side: int) -> ImageValues:
-    """Check the images that a column names, and cache them as squares of this side."""
-    sheet, problems, cache = reading.sheet, reading.problems, reading.cache
-    column = sheet.column(column)
-    if root is None or sheet.is_listing:
-        root = sheet.folder
-    folder = str(root.absolute())
-    if not Path(folder).is_dir():
-        raise StairwiseError(f"--root {root} is not a folder.")
-    cells = (sheet.frame[column] if sheet.is_listing else sheet.cells(column)).tolist()
-    on_disk = ["" if row in reading.in_memory else cell for row, cell in enumerate(cells)]
-    paths = locate_images(folder, on_disk)
-    for row, (cell, path) in enumerate(zip(cells, paths, strict=True)):
-        if not path and row not in reading.in_memory:
-            problems.add(
-                f"Images are missing, or their names fit several files. Paths count from {folder}; "
-                "correct them, or give --root:",
-                f"{sheet.where(row, column)}: {repr(cell) if cell else 'the cell is empty'}",
-                row=row,
-            )
-
-    scratch = None
-    if cache is None:
-        scratch = _Scratch()
-        cache = scratch.path
-    store = ImageStore(cache, side)
-    outcomes: dict[int, str | ImageError] = {}
-    for row, image in reading.in_memory.items():
-        file = cache / f"image {row + 1}"
-        try:
-            file.write_bytes(file_content(image))
-            paths[row] = str(file)
-        except ImageError as error:
-            outcomes[row] = ImageError(str(error))  # A traceback would keep the folder alive.
-    present = [row for row, path in enumerate(paths) if path]
-    outcomes |= zip(present, store.admit([paths[row] for row in present]), strict=True)
-    keys = [""] * len(paths)
-    for row, outcome in sorted(outcomes.items()):
-        if isinstance(outcome, str):
-            keys[row] = outcome
-            continue
-        name = "" if sheet.is_listing else f": {cells[row]!r}"
-        problems.add(
-            "Images cannot be read. Replace them, or leave them out:",
-            f"{sheet.where(row, column)}{name}: {outcome}",
-            row=row,
-        )
-    facts = np.zeros(len(paths), dtype=FACTS)
-    if good := [row for row, key in enumerate(keys) if key]:
-        rows = store.facts.open([keys[row] for row in good])
-        facts[good] = rows.take(range(len(good))).view(FACTS)[:, 0]
-    for row in np.flatnonzero(facts["constant"])[:SHOWN_OF_EACH_KIND].tolist():
-        log.warning("%s: the image is blank.", sheet.where(row, column))
-    return ImageValues(paths, keys, facts, scratch)

@@ -77,8 +77,12 @@ class TableInput(InputWithFeatures):
 
     def read_new(self, reading: Reading, encoder: Encoder) -> TableValues:
         table = read_new_features(reading, encoder.config)
-        note_empty_rows(reading, table)
+        if not reading.is_mixed:
+            note_empty_rows(reading, table)
         return table
+
+    def has_backbone(self, name: str) -> bool:
+        return name in NECKS
 
     def backbone(self, name: str, training: Values, mode: Mode) -> Backbone:
         from stairwise._inputs.table.encoder import TableEncoder, describe_columns

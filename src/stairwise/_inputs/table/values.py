@@ -136,6 +136,9 @@ class TableValues(Values):
     def warnings(self, targets: dict[str, np.ndarray]) -> list[str]:
         return [*row_warnings(self.codes(), self.groups), *self.column_warnings(targets)]
 
+    def warnings_in_mix(self, targets: dict[str, np.ndarray]) -> list[str]:
+        return self.column_warnings(targets)
+
     def column_warnings(self, targets: dict[str, np.ndarray]) -> list[str]:
         if len(self) < FEWEST_ROWS_TO_WARN:
             return []

@@ -16,7 +16,7 @@ from stairwise._inputs.backbone_names import public_name
 from stairwise._inputs.base import Backbone, Input, Reading, Values
 from stairwise._inputs.text.values import TextValues, read_texts
 from stairwise._options import Mode, SheetOptions
-from stairwise._options.base import option
+from stairwise._options.base import Columns, option
 from stairwise._options.recipe import EMBEDDING_NECK, Recipe
 from stairwise._sheets.sheet import read_sheet
 
@@ -41,15 +41,15 @@ class TextInput(Input):
     modes = ("frozen", "finetune")
     pretrained = True
     guessable = False
-    column_options = ("text",)
+    column_options = list_options = ("text",)
 
-    text: str = option(None, "The column of texts.")
+    text: Columns = option(None, "The column of texts, or several to join: title,review.")
 
     def read(self, reading: Reading, groups: np.ndarray, mode: Mode) -> TextValues:
-        return read_texts(reading.sheet, self.text)
+        return read_texts(reading.sheet, self.named("text"))
 
     def read_new(self, reading: Reading, encoder: Encoder) -> TextValues:
-        values = read_texts(reading.sheet, self.text)
+        values = read_texts(reading.sheet, self.named("text"))
         for warning in values.empty_warnings():
             log.warning("%s", warning)
         return values
@@ -61,8 +61,9 @@ class TextInput(Input):
                     "This model grades a list of texts, a DataFrame or the path of a sheet. "
                     f"One case is of the type {type(case).__name__}."
                 )
-        sheet = read_sheet(pd.DataFrame({self.text: cases}), (), SheetOptions())
-        return self, Reading(replace(sheet, name="the list"))
+        column = self.text if isinstance(self.text, str) else "text"
+        sheet = read_sheet(pd.DataFrame({column: cases}), (), SheetOptions())
+        return self.replace(text=[column]), Reading(replace(sheet, name="the list"))
 
     def backbone(self, name: str, training: Values, mode: Mode) -> Backbone:
         from stairwise._inputs.text.encoder import TextEncoder

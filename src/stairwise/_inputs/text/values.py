@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import unicodedata
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -52,9 +53,10 @@ class TextValues(Values):
         return warnings
 
 
-def read_texts(sheet: Sheet, column: str) -> TextValues:
-    """One text per row. Any text is a valid input, the empty one too."""
-    cells = sheet.cells(column)
+def read_texts(sheet: Sheet, columns: Sequence[str]) -> TextValues:
+    """Join each row's cells, a line for each. Any text is a valid input, the empty one too."""
+    rows = zip(*map(sheet.cells, columns), strict=True)
+    cells = ("\n".join(filter(None, row)) for row in rows)
     # Systems differ in how they store accents and line ends; the grade must not.
     return TextValues(
         tuple(unicodedata.normalize("NFC", cell).replace("\r\n", "\n").strip() for cell in cells)

@@ -33,7 +33,7 @@ class Scaling:
         """Fit the maximum a posteriori scaling, under a unit normal prior around the identity.
 
         The prior has about the weight of a few rows. It keeps the fit finite when a level is
-        absent or the rows are perfectly separated.
+        absent or the rows are perfectly separated. `ranks` may also be soft labels (rows, levels).
         """
         loss, usual = cls._fit_with_floor(FLOOR, log_probabilities, ranks)
         if (log_probabilities >= FLOOR).all():
@@ -66,13 +66,13 @@ def _newton(
     """Minimise the convex loss over the `free` entries of (scale, *shift), with step halving."""
     size = len(start)
     centre = np.eye(size)[0]
-    true_score = scores[np.arange(len(ranks)), ranks].sum()
-    observed = np.concatenate([[true_score], np.bincount(ranks, minlength=size - 1)])
+    truth = ranks if ranks.ndim == 2 else np.eye(size - 1)[ranks]
+    observed = np.concatenate([[np.vdot(truth, scores)], truth.sum(axis=0)])
 
     def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
         log_p = NUMPY.log_softmax(point[0] * scores + point[1:])
         prior = ((point - centre) ** 2).sum() / 2
-        return prior - log_p[np.arange(len(ranks)), ranks].sum(), np.exp(log_p)
+        return prior - np.vdot(truth, log_p), np.exp(log_p)
 
     point = start.copy()
     loss, p = objective(point)

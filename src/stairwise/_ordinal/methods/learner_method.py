@@ -18,3 +18,10 @@ class LearnerMethod(Method):
 
     def log_probabilities(self, ops: Ops, outputs: Array, num_levels: int) -> Array:
         return ops.log_softmax(outputs)
+
+
+class Joint(LearnerMethod):
+    """The best model of each input, joined by a regression on their probabilities."""
+
+    # It is not registered, since a study of several inputs always has it, and no other can.
+    name = learner = "joint"

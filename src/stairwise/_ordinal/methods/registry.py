@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from stairwise._errors import StairwiseError, unknown
 from stairwise._ordinal.methods.base import Method, Setting
 from stairwise._ordinal.methods.encoding import Encoding, OwnEncoding, as_rows
-from stairwise._ordinal.methods.learner_method import LearnerMethod
+from stairwise._ordinal.methods.learner_method import Joint, LearnerMethod
 
 PAPER = ("onehot", "gaussian", "continuous", "progress", "soft-progress", "binary")
 LEARNER_METHODS = ("proportional-odds", "boosting", "blend")
@@ -183,6 +183,8 @@ def method_to_json(method: Method, num_levels: Sequence[int]) -> dict[str, Any]:
             "tables": [method.table(count).tolist() for count in sorted(set(num_levels))],
             "decoders": list(method.paper_decoders),
         }
+    if isinstance(method, Joint):
+        return {"name": method.name, "settings": {}, "joint": True}
     # Defaults are written too, so that changing a default later does not affect saved models.
     return {"name": method.name, "settings": method.settings}
 
@@ -197,6 +199,8 @@ def method_from_json(saved: Mapping[str, Any]) -> Method:
         settings = {str(key): value for key, value in saved["settings"].items()}
     except (AttributeError, LookupError, TypeError):
         raise StairwiseError("The saved description of the method is damaged.") from None
+    if saved.get("joint"):
+        return Joint()
     if name not in _METHODS:
         raise StairwiseError(
             f"The saved method {name!r} is not registered. If it is your own, run its "

@@ -11,8 +11,10 @@ from stairwise._report.sections.comparison import COMPARISON
 from stairwise._report.sections.data import DATA
 from stairwise._report.sections.gallery import GALLERY
 from stairwise._report.sections.importance import IMPORTANCE
+from stairwise._report.sections.inputs import INPUTS
 from stairwise._report.sections.methods import EXTERNAL_METHODS, METHODS
 from stairwise._report.sections.odds_ratios import ODDS_RATIOS
+from stairwise._report.sections.panel import LABEL_RANGES, PANEL
 from stairwise._report.sections.readers import READERS
 from stairwise._report.sections.recommended import RECOMMENDED, SCORES
 from stairwise._report.sections.shift import SHIFT
@@ -27,7 +29,10 @@ SECTIONS = [
     RECOMMENDED,
     CLINICAL,
     SHIFT,
+    INPUTS,
     READERS,
+    PANEL,
+    LABEL_RANGES,
     SUBGROUPS,
     IMPORTANCE,
     SCORES,

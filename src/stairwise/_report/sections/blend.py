@@ -24,6 +24,8 @@ def build(findings: Findings) -> Iterator[Block]:
         "chosen on validation rows. Similar models stand in for each other, so a weight does not "
         "rank a method."
     )
+    if findings.study.has("inputs"):
+        caption += " Each input has a blend of its own."
     yield Table("blend-weights", caption, columns)
 
 

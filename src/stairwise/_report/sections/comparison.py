@@ -76,7 +76,7 @@ def _single_trainings(findings: Findings) -> Iterator[Block]:
         yield _compared_table(findings, backbone, findings.overall)
         if backbone in charted:
             yield rank_figures.across_weightings(findings, backbone)
-    if len(charted) > 1:
+    if len(charted) > 1 and not findings.study.has("inputs"):
         yield blocks.Heading("From one backbone to the next", level=4)
         yield rank_figures.across_backbones(findings)
 

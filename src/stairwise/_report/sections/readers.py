@@ -1,13 +1,11 @@
 """The model beside a second reader, both scored against the reference on the same cases."""
 
-import math
 from collections.abc import Iterator
 
 from stairwise._evaluation.clinical import TEST_METRICS
-from stairwise._ordinal.metrics import LOWER_IS_BETTER
 from stairwise._report.blocks import Block, Foldout, Paragraph, Table, TableColumn
 from stairwise._report.clinical_figures import intervals
-from stairwise._report.estimates import Lookup, estimate_column
+from stairwise._report.estimates import Lookup, estimate_column, paired_verdict
 from stairwise._report.findings import Findings
 from stairwise._report.formatting import counted, with_interval
 from stairwise._report.glossary import term
@@ -45,13 +43,7 @@ def reader_sentence(findings: Findings) -> str:
     cases = _cases(findings)[findings.overall]
     if not cases:
         return f"The second reader graded none of the labelled test {findings.row_noun}s."
-    if math.isnan(gap.low):
-        verdict = "The difference has no interval, so nothing can be concluded from it."
-    elif gap.low <= 0 <= gap.high:
-        verdict = "These data do not tell the two apart, which does not show that they are equal."
-    else:
-        is_better = (gap.high < 0) == (metric in LOWER_IS_BETTER)
-        verdict = f"The model is {'better' if is_better else 'worse'} than the reader."
+    verdict = paired_verdict(gap, metric, "the reader")
     return (
         f"On the {counted(cases, f'held-out {findings.row_noun}')} that both graded, the model's "
         f"{term(metric).name} against the reference is {with_interval(model, metric)} and the "

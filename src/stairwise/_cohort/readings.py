@@ -1,0 +1,137 @@
+"""Labels that are less certain than one rank: the readings of several readers, and ranges."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from stairwise._cohort.labels import read_labels
+from stairwise._errors import Problems, StairwiseError
+from stairwise._options import LabelOptions
+from stairwise._ordinal.scale import MISSING, Scale
+from stairwise._sheets.sheet import Sheet
+
+
+class LabelColumns(NamedTuple):
+    """Where one target's labels are. With `readers`, its `own` column is optional."""
+
+    own: str | None
+    readers: tuple[str, ...] = ()
+
+    @property
+    def all(self) -> tuple[str, ...]:
+        return (*self.readers, self.own) if self.own else self.readers
+
+
+@dataclass(frozen=True, eq=False)
+class Readings:
+    """What a cohort trains on, if that is more than its ranks.
+
+    Attributes:
+        ends: The lowest and highest rank of each reading, or -1 twice, shaped (cases, targets,
+            readers, 2). A target without readers has one reading.
+        reference: The same for the label that each case is scored against, (cases, targets, 2).
+        columns: Each target's columns.
+    """
+
+    ends: np.ndarray
+    reference: np.ndarray
+    columns: dict[str, LabelColumns]
+
+    def select(self, positions: np.ndarray) -> Readings:
+        return replace(self, ends=self.ends[positions], reference=self.reference[positions])
+
+    @property
+    def is_range(self) -> np.ndarray:
+        """Whether each reference is a range, (cases, targets)."""
+        return self.reference[..., 0] != self.reference[..., 1]
+
+    @property
+    def has_ranges(self) -> bool:
+        return bool((self.ends[..., 0] != self.ends[..., 1]).any())
+
+    def exact(self, target: int) -> np.ndarray:
+        """Return a target's ranks (cases, readers), with -1 for a skipped reading or a range."""
+        low, high = np.moveaxis(self.ends[:, target], -1, 0)
+        return np.where(low == high, low, MISSING)
+
+    def for_loss(self) -> np.ndarray:
+        """Return `ends` without the highest ranks if no reading is a range, which is quicker."""
+        return self.ends if self.has_ranges else self.ends[..., :1].copy()
+
+
+def level_shares(ends: np.ndarray, num_levels: int) -> np.ndarray:
+    """Divide each case among its readings (cases, readers, 2), and each range among its levels.
+
+    >>> level_shares(np.array([[[0, 0], [1, 2], [-1, -1]]]), 3).tolist()
+    [[0.5, 0.25, 0.25]]
+    """
+    levels = np.arange(num_levels)
+    inside = (ends[..., :1] <= levels) & (levels <= ends[..., -1:])
+    shares = (inside / np.maximum(inside.sum(axis=-1, keepdims=True), 1)).sum(axis=1)
+    return shares / np.maximum(shares.sum(axis=-1, keepdims=True), 1)
+
+
+def median_reading(ends: np.ndarray) -> np.ndarray:
+    """Take the median of each end of the readings (cases, readers, 2), and round halves up.
+
+    >>> median_reading(np.array([[[1, 1], [2, 2], [-1, -1]], [[0, 0], [0, 1], [3, 3]]])).tolist()
+    [[2, 2], [0, 1]]
+    """
+    readers = ends.shape[1]
+    skipped = (ends[..., :1] < 0).sum(axis=1, keepdims=True)
+    ordered = np.sort(ends, axis=1)
+    middles = [(skipped + readers - 1) // 2, np.minimum((skipped + readers) // 2, readers - 1)]
+    lower, upper = (np.take_along_axis(ordered, each, axis=1)[:, 0] for each in middles)
+    return (lower + upper + 1) // 2
+
+
+def label_columns(sheet: Sheet, labels: LabelOptions) -> dict[str, LabelColumns]:
+    """Find the columns of each target. Targets are named as the sheet spells them."""
+    columns = {}
+    for target in labels.target:
+        readers = tuple(map(sheet.column, labels.readers_of(target)))
+        own = sheet.column(target) if sheet.has(target) or not readers else None
+        if own in readers:
+            raise StairwiseError(
+                f"{own!r} is one of --readers. Give --target another name, for their consensus."
+            )
+        columns[own or target] = LabelColumns(own, readers)
+    named = [column for each in columns.values() for column in each.all]
+    if len(columns) < len(labels.target) or len(set(named)) < len(named):
+        given = dict.fromkeys([*labels.target, *labels.columns()])
+        raise StairwiseError(f"The targets {', '.join(given)} name one column twice.")
+    return columns
+
+
+def read_readings(
+    sheet: Sheet,
+    columns: dict[str, LabelColumns],
+    levels: Sequence[str] | Mapping[str, Sequence[str]] | None,
+    problems: Problems,
+    missing: Sequence[str],
+) -> tuple[dict[str, Scale], np.ndarray, Readings | None]:
+    """Return the scales, the ranks to score against, and the readings if these say more.
+
+    A case is scored against the target's own column and, where that is empty or absent, against
+    the median of its readings. If that is a range, its rank is -1.
+    """
+    by_target = {target: each.all for target, each in columns.items()}
+    scales, labels = read_labels(sheet, by_target, levels, problems, missing)
+    most = max(len(each.readers) or 1 for each in columns.values())
+    ends = np.full((len(sheet), len(columns), most, 2), MISSING)
+    reference = np.empty((len(sheet), len(columns), 2), dtype=np.int64)
+    for index, (target, each) in enumerate(columns.items()):
+        readings = labels[target][:, : len(each.readers) or 1]
+        ends[:, index, : readings.shape[1]] = readings
+        reference[:, index] = median_reading(readings)
+        if each.readers and each.own:
+            own = labels[target][:, -1]
+            reference[own[:, 0] >= 0, index] = own[own[:, 0] >= 0]
+    result = Readings(ends, reference, columns)
+    ranks = np.where(result.is_range, MISSING, reference[..., 0])
+    is_plain = not result.is_range.any() and not any(each.readers for each in columns.values())
+    return scales, ranks, None if is_plain else result

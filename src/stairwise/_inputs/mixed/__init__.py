@@ -1,0 +1,1 @@
+"""Cases that have several kinds of input, such as an image and some columns."""

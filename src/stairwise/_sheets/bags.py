@@ -1,0 +1,68 @@
+"""Pool the rows of a sheet into bags. The first row of each bag then stands for its case."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from stairwise._errors import Problems
+from stairwise._ordinal.scale import NO_LABEL, normalise
+from stairwise._sheets.sheet import Sheet
+from stairwise._spelling import fold, quote
+
+SHOWN_VALUES = 5
+
+
+def pool_rows(sheet: Sheet, bag: str, shared: Iterable[str], problems: Problems) -> Sheet:
+    """Return the sheet with its `owners`, and with each bag's one value of the `shared` columns.
+
+    Such a value may stand in any of the bag's rows. Two that differ are a fault of the bag.
+    From here on, `problems` ignores the rows that are not the first of their bag.
+    """
+    bag = sheet.column(bag)
+    names, rows = sheet.cells(bag).str.normalize("NFC"), pd.Series(np.arange(len(sheet)))
+    owners = rows.groupby(names).transform("first").where(names != "", rows).to_numpy()
+    for row in np.flatnonzero(names == "").tolist():
+        problems.add("The --bag column is empty. Fill it in:", sheet.where(row, bag), row=row)
+
+    frame = sheet.frame.copy()
+    for column in dict.fromkeys(map(sheet.column, shared)):
+        cells = sheet.cells(column)
+        is_filled = ~cells.map(fold).isin(NO_LABEL)
+        first = rows.where(is_filled).groupby(owners).transform("first")
+        sources = first.fillna(pd.Series(owners)).to_numpy(int)
+        values = cells.map(normalise).to_numpy(object)
+        differing = rows[is_filled & (values != values[sources])]
+        for row in differing.groupby(owners[differing]).first():
+            problems.add(
+                "The rows of a bag are one case, so they must agree in all but their images:",
+                f"bag {quote(names[row])}: {sheet.where(row, column)} has {quote(cells[row])}, "
+                f"but row {sheet.lines[sources[row]]} has {quote(cells[sources[row]])}",
+                row=int(owners[row]),
+            )
+        frame[column] = cells.to_numpy(object)[sources]
+    problems.ignore_rows(np.flatnonzero(owners != rows).tolist())
+    pooled = replace(sheet, frame=frame, owners=owners)
+    return replace(pooled, stored=_bag_cells(pooled))
+
+
+def _bag_cells(sheet: Sheet) -> pd.DataFrame:
+    """Give each row its bag's value, or a list of the values where they differ."""
+    stored = sheet.typed.copy()
+    for column, cells in sheet.frame.items():
+        filled = cells.where(cells != "")
+        if (filled.groupby(sheet.owners).nunique() > 1).any():
+            stored[column] = cells.groupby(sheet.owners).transform(_listed)
+        else:
+            known = stored[column].where(stored[column].notna() & (stored[column] != ""))
+            stored[column] = known.groupby(sheet.owners).transform("first")
+    return stored
+
+
+def _listed(cells: pd.Series) -> str:
+    distinct = [text for text in cells.unique() if text]
+    more = [f"and {len(distinct) - SHOWN_VALUES} more"] if len(distinct) > SHOWN_VALUES else []
+    return "; ".join([*distinct[:SHOWN_VALUES], *more])
