@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
@@ -59,6 +60,59 @@ def image_study(phantom_sheet, image_options, tmp_path_factory):
 
     out = tmp_path_factory.mktemp("studies") / "images"
     return stairwise.compare(phantom_sheet, out=out, methods="condor,gaussian", **image_options)
+
+
+@pytest.fixture(scope="session")
+def rich_sheet(tmp_path_factory):
+    """Synthetic cases with two views, a column, three readers, and some ranges for a label.
+
+    The grade is the sum of two parts. The brighter view shows one, and `dose` the other.
+    """
+    rng, folder, cases = np.random.default_rng(0), tmp_path_factory.mktemp("rich"), 150
+    views = rng.random((cases, 2)) < 0.3
+    dose = rng.integers(2, size=cases)
+    sheet = pd.DataFrame({"patient": [f"Roe-{case}" for case in range(cases)]})
+    for view, is_bright in zip(("front", "side"), views.T, strict=True):
+        sheet[view] = [f"{view}-{case}.png" for case in range(cases)]
+        for name, bright in zip(sheet[view], is_bright, strict=True):
+            pixels = rng.integers(40, size=(32, 32)) + 30 + 150 * bright
+            Image.fromarray(pixels.astype(np.uint8)).save(folder / name)
+    sheet.loc[~views[:, 1] & (rng.random(cases) < 0.2), "side"] = ""
+    sheet["dose"] = (dose + 0.1 * rng.normal(size=cases)).round(2)
+    sheet["bright"] = views.any(axis=1).astype(int)
+    sheet["grade"] = sheet["bright"] + dose
+    for reader in "abc":
+        slips = rng.choice([-1, 0, 1], cases, p=[0.05, 0.9, 0.05])
+        readings = (sheet["grade"] + slips).clip(0, 2).astype(str)
+        sheet[reader] = readings.where(rng.random(cases) > 0.1, "")
+    sheet.loc[(sheet["grade"] > 0) & (sheet.index % 6 == 0), ["a", "b", "c"]] = "1-2"
+    sheet.to_csv(folder / "cases.csv", index=False)
+    return folder / "cases.csv"
+
+
+@pytest.fixture(scope="session")
+def rich_options(tiny_backbone):
+    """The options of a very small study of all that `rich_sheet` has."""
+    return {
+        "image": "front,side",
+        "features": "dose",
+        "target": "consensus",
+        "readers": "a,b,c",
+        "group": "patient",
+        "backbone": tiny_backbone,
+        "size": 32,
+        "folds": 2,
+        "resamples": 100,
+        "device": "cpu",
+    }
+
+
+@pytest.fixture(scope="session")
+def mixed_study(rich_sheet, rich_options, tmp_path_factory):
+    import stairwise
+
+    out, methods = tmp_path_factory.mktemp("studies") / "mixed", "condor,proportional-odds,blend"
+    return stairwise.compare(rich_sheet, out=out, methods=methods, gallery=2, **rich_options)
 
 
 @pytest.fixture(scope="module")

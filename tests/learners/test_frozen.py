@@ -82,7 +82,9 @@ def test_both_views_of_a_case_stay_on_its_side_of_a_fold():
     folds = [Fold(np.array([0, 1]), np.array([2])), Fold(np.array([2]), np.array([0, 1]))]
     # The digits of a value are its reduction, view and case.
     values = torch.tensor([[[0, 1, 2], [10, 11, 12]], [[100, 101, 102], [110, 111, 112]]])
-    rows, ranks, (first, second) = Features(values[..., None]).as_rows(np.c_[[5, 6, 7]], folds)
+    features = Features(values[..., None])
+    rows = features.table(roles=0)
+    ranks, (first, second) = features.labels_and_folds(np.c_[[5, 6, 7]], folds)
     assert rows[first.train, 0].tolist() == [0, 1, 10, 11]
     assert rows[first.val, 0].tolist() == [2, 12]
     assert rows[second.train, 0].tolist() == [102, 112]

@@ -74,8 +74,8 @@ def test_a_new_section_appears_once_its_table_is_saved(study_of, tmp_path, monke
 
 
 @pytest.fixture(scope="module")
-def studies(study_of, example_sheet, tmp_path_factory):
-    """Together, a synthetic study, a real one and an evaluation have the tables of every section."""
+def studies(study_of, example_sheet, mixed_study, tmp_path_factory):
+    """Together, these studies and this evaluation have the tables of every section."""
     folder, options = tmp_path_factory.mktemp("sections"), {"resamples": 100}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("stairwise._report.sections.SECTIONS", [])
@@ -93,7 +93,7 @@ def studies(study_of, example_sheet, tmp_path_factory):
         evaluation = stairwise.evaluate(
             model, example_sheet, out=out, allow_overlap=True, **options
         )
-    return [study_of("one training"), study._saved, evaluation._saved]
+    return [study_of("one training"), study._saved, evaluation._saved, mixed_study._saved]
 
 
 @pytest.mark.parametrize("section", SECTIONS, ids=lambda section: section.id)

@@ -128,3 +128,14 @@ def test_a_series_waits_for_its_events(visit, model_of, fixtures):
     page.get_by_role("button", name="Grade", exact=True).click()
     case = dict.fromkeys(page.locator(".field label").all_inner_texts(), "") | {"stay": "3"}
     assert_shows(page, model.predict(pd.DataFrame([case]), events=events))
+
+
+def test_one_case_of_views_and_columns_is_graded(visit, mixed_study, rich_sheet):
+    model = stairwise.load(mixed_study.folder / "model")
+    page, front = visit(model), rich_sheet.parent / "front-0.png"
+    page.get_by_role("button", name="Grade").click()
+    page.wait_for_selector("#refusal")
+    page.set_input_files("[name=column-0]", front)
+    page.get_by_label("dose").fill("1")
+    page.get_by_role("button", name="Grade").click()
+    assert_shows(page, model.predict(pd.DataFrame({"front": [front], "side": "", "dose": 1})))

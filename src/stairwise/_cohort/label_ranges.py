@@ -57,7 +57,7 @@ def _possible_ranges(scale: Scale, text: str) -> Iterator[tuple[int, int]]:
 def numbers_in_range(text: str) -> list[str]:
     """Return the whole numbers that a range names, or nothing if the text is no such range.
 
-    >>> numbers_in_range("1–2"), numbers_in_range(">= 3"), numbers_in_range("-1")
+    >>> numbers_in_range("1-2"), numbers_in_range(">= 3"), numbers_in_range("-1")
     (['1', '2'], ['3'], [])
     """
     text = fold(text)

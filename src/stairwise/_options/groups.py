@@ -75,7 +75,7 @@ class LabelOptions(Options):
         return self.readers.get(target, ()) if isinstance(self.readers, dict) else self.readers
 
     def columns(self) -> list[str]:
-        """List the columns that the sheet must have. A target with readers needs none of its own."""
+        """List the columns that the sheet must have. A target with readers needs no column."""
         return [column for name in self.target for column in self.readers_of(name) or [name]]
 
 

@@ -8,6 +8,7 @@ from stairwise import _limits
 from stairwise._model.grades import ERROR_COLUMN, UNFAMILIAR_COLUMN
 from stairwise._serve.grading import Service
 from stairwise._serve.intake import Intake
+from stairwise._serve.submission import FIELD_PREFIX
 
 Schema = dict[str, Any]
 
@@ -46,6 +47,8 @@ def describe_token(document: Schema) -> None:
 def _bodies(intake: Intake) -> Schema:
     if intake.takes_images:
         return {"multipart/form-data": {"schema": _object({"file": _array(_FILE)}, ["file"])}}
+    if intake.has_uploads:
+        return {"multipart/form-data": {"schema": _one_case(intake)}}
     cells = {field.column: {"type": ["string", "number", "null"]} for field in intake.fields}
     parts, lists = {"file": _FILE}, {"rows": _array(_object(cells, list(cells)))}
     if intake.takes_events:
@@ -53,6 +56,16 @@ def _bodies(intake: Intake) -> Schema:
         lists["events"] = _array({"type": "object", "description": "Id, time, variable and value."})
     multipart = {"multipart/form-data": {"schema": _object(parts, list(parts))}}
     return _as_json(_object(lists, list(lists))) | multipart
+
+
+def _one_case(intake: Intake) -> Schema:
+    forms: Schema = {"file": _FILE, "files": _array(_FILE)}
+    parts = {
+        f"{FIELD_PREFIX}{number}": forms.get(each.form, {"type": "string"}) | {"title": each.column}
+        for number, each in enumerate(intake.fields)
+    }
+    events = {"events": _FILE} if intake.takes_events else {}
+    return _object(parts | events, list(events))
 
 
 def _graded_row(service: Service) -> Schema:

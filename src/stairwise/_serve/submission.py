@@ -6,7 +6,8 @@ import io
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
@@ -46,12 +47,13 @@ class Upload(NamedTuple):
 
 @dataclass(frozen=True)
 class Submission:
-    """The cases of one request."""
+    """The cases of one request. `images` holds, by column, the files of a single case."""
 
     files: Sequence[Upload] = ()
     rows: Sequence[Row] = ()
     event_files: Sequence[Upload] = ()
     event_rows: Sequence[Row] = ()
+    images: Mapping[str, Sequence[Upload]] = field(default_factory=dict)
 
     def open(self, intake: Intake, folder: Path) -> tuple[Cases, PredictKeywords]:
         """Return the source and the options for `predict`. Sheets are written to `folder`."""
@@ -69,10 +71,39 @@ class Submission:
                     "a multipart part called 'file'."
                 )
             return [_as_open_file(upload) for upload in self.files], {}
-        source = _table(self.files, self.rows, folder / "sheet")
+        options: PredictKeywords = {}
         if has_events:
-            return source, {"events": _table(self.event_files, self.event_rows, folder / "events")}
-        return source, {}
+            options["events"] = _table(self.event_files, self.event_rows, folder / "events")
+        if not intake.has_uploads:
+            return _table(self.files, self.rows, folder / "sheet"), options
+        if self.files or not self.images:
+            names = [
+                f"{FIELD_PREFIX}{n} for {each.column!r}" for n, each in enumerate(intake.fields)
+            ]
+            raise StairwiseError(
+                "This model needs a case's images, and the server opens no path. Send one case "
+                f"as the multipart parts {', '.join(names)}."
+            )
+        options["root"] = folder
+        return self._one_case(intake, folder), options
+
+    def _one_case(self, intake: Intake, folder: Path) -> pd.DataFrame:
+        """Write the images under names of the server's own, and return the sheet of their case."""
+        cells = {}
+        for number, each in enumerate(filter(lambda each: each.is_upload, intake.fields), 1):
+            uploads, place = self.images.get(each.column, ()), f"upload {number}"
+            if each.form == "file" and len(uploads) > 1:
+                raise StairwiseError(f"Send one image for {each.column!r}, not {len(uploads)}.")
+            (folder / place).mkdir()
+            paths = [f"{place}/image {count}" for count in range(1, len(uploads) + 1)]
+            for path, upload in zip(paths, uploads, strict=True):
+                (folder / path).write_bytes(upload.content)
+            is_series = len(paths) > 1 and not intake.bag
+            cells[each.column] = [place] if is_series else paths
+        shared = self.rows[0] | ({intake.bag: "the case"} if intake.bag else {})
+        by_row = zip_longest(*cells.values(), fillvalue="")
+        rows = [shared | dict(zip(cells, row, strict=True)) for row in by_row]
+        return pd.DataFrame(rows, dtype=object)
 
 
 async def read_submission(request: Request, intake: Intake) -> Submission:
@@ -82,7 +113,12 @@ async def read_submission(request: Request, intake: Intake) -> Submission:
     if media_type != "multipart/form-data":
         raise HTTPException(415, "Send multipart/form-data with 'file' parts, or application/json.")
     uploads: dict[str, list[Upload]] = {"file": [], "events": []}
-    typed = {}
+    typed: dict[str, str] = {}
+    images: dict[str, list[Upload]] = {}
+    numbered = enumerate(intake.fields)
+    columns = {
+        f"{FIELD_PREFIX}{number}": each.column for number, each in numbered if each.is_upload
+    }
     async with request.form(
         max_files=_limits.REQUEST_FILES,
         max_fields=_limits.SHEET_COLUMNS,
@@ -91,14 +127,16 @@ async def read_submission(request: Request, intake: Intake) -> Submission:
         for name, part in parts.multi_items():
             if isinstance(part, UploadFile) and name in uploads:
                 uploads[name].append(Upload(_base_name(part.filename), await part.read()))
+            elif isinstance(part, UploadFile) and name in columns:
+                images.setdefault(columns[name], []).append(Upload("", await part.read()))
             elif isinstance(part, str) and name.startswith(FIELD_PREFIX):
                 typed[name] = part
             else:
                 raise HTTPException(
                     422, "Every part must be a file, with a file name, called 'file' or 'events'."
                 )
-    rows = [_typed_row(typed, intake)] if typed else []
-    return Submission(uploads["file"], rows, uploads["events"])
+    rows = [_typed_row(typed, intake)] if typed or images else []
+    return Submission(uploads["file"], rows, uploads["events"], images=images)
 
 
 def _from_json(content: bytes) -> Submission:
@@ -118,12 +156,12 @@ def _from_json(content: bytes) -> Submission:
 def _typed_row(typed: Mapping[str, str], intake: Intake) -> Row:
     """Read the page's form. Its fields are numbered, since a column's name can be any text."""
     row: Row = {}
-    for number, field in enumerate(intake.fields):
-        row[field.column] = cell = typed.get(f"{FIELD_PREFIX}{number}", "")
-        if field.form == "number":
+    for number, each in enumerate(intake.fields):
+        row[each.column] = cell = "" if each.is_upload else typed.get(f"{FIELD_PREFIX}{number}", "")
+        if each.form == "number":
             # A browser sends a decimal point, whatever the mark of the model's training sheet.
             with suppress(ValueError):
-                row[field.column] = float(cell)
+                row[each.column] = float(cell)
     return row
 
 

@@ -7,7 +7,8 @@ from stairwise._demo.phantoms import FINDINGS, LEVELS, draw_phantoms
 from stairwise._errors import Problems, StairwiseError
 from stairwise._inputs.base import Reading
 from stairwise._inputs.image import store
-from stairwise._inputs.image.values import read_image, read_images
+from stairwise._inputs.image.reading import ImageReader
+from stairwise._inputs.image.values import read_image
 from stairwise._options import SheetOptions
 from stairwise._sheets.sheet import read_sheet
 
@@ -21,9 +22,8 @@ def through(path, image, **options):
 
 def inputs_of(folder, cells, cache, problems=None, side=8):
     sheet = read_sheet(pd.DataFrame({"image": cells}), ["image"], SheetOptions())
-    return read_images(
-        Reading(sheet, problems=problems or Problems(), cache=cache), "image", folder, side
-    )
+    reading = Reading(sheet, problems=problems or Problems(), cache=cache)
+    return ImageReader(reading, ["image"], folder, side).read(as_sets=False)
 
 
 @pytest.mark.parametrize("name", ["a.png", "a.tif"])

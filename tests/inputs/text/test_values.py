@@ -10,7 +10,7 @@ from stairwise._sheets.sheet import read_sheet
 
 def read(texts):
     sheet = read_sheet(pd.DataFrame({"note": texts, "grade": 1}), [], SheetOptions())
-    return read_texts(sheet, "note")
+    return read_texts(sheet, ["note"])
 
 
 def test_any_cell_is_a_text():

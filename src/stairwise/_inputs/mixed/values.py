@@ -13,7 +13,7 @@ from stairwise._inputs.base import Preview, Values
 
 @dataclass(frozen=True, eq=False)
 class MixedValues(Values):
-    """The first input identifies a case: a copy of its image is a copy, whatever the columns say."""
+    """The first input identifies a case: an equal image is a copy, whatever the columns say."""
 
     by_input: tuple[Values, ...]
 

@@ -31,10 +31,11 @@ def _summary(own: pd.DataFrame, figures: Lookup, metric: str) -> str:
     consensus = "the median of the readings, with halves rounded up"
     if reference == "column":
         consensus = f"the column “{target}” or, where that is empty, {consensus}"
+    verdict = paired_verdict(gap, metric, "another reader")
     return (
         f"In the other sections, {target} is scored against {consensus}. Against a single reader, "
         f"the model's {term(metric).name} is {with_interval(model, metric)}, and that of another "
-        f"reader is {with_interval(others, metric)}. {paired_verdict(gap, metric, 'another reader')}"
+        f"reader is {with_interval(others, metric)}. {verdict}"
     )
 
 

@@ -5,6 +5,7 @@ const refusal = document.getElementById("refusal");
 const results = document.getElementById("results");
 const token = new URLSearchParams(location.search).get("token");
 const { file: fileInput, events: eventsInput } = form.elements;
+const anyInput = fileInput ?? form.querySelector("[type=file]");
 let pending = new AbortController();
 let sheetUrl = "";
 
@@ -62,23 +63,25 @@ async function grade(parts) {
 }
 
 function gradeFiles() {
-  if (fileInput.files.length) grade([...fileInput.files].map((file) => ["file", file]));
+  if (fileInput?.files.length) grade([...fileInput.files].map((file) => ["file", file]));
 }
 
 form.addEventListener("submit", (event) => {
   event.preventDefault();
-  fileInput.value = "";
-  grade([...new FormData(form)].filter(([, value]) => typeof value === "string"));
+  if (fileInput) fileInput.value = "";
+  // A file input that is left empty gives a file without a name.
+  const isGiven = ([name, value]) => name !== "events" && value.name !== "";
+  grade([...new FormData(form)].filter(isGiven));
 });
 form.addEventListener("input", clearResults);
-fileInput.addEventListener("change", gradeFiles);
+fileInput?.addEventListener("change", gradeFiles);
 eventsInput?.addEventListener("change", gradeFiles);
 // Choosing the same file again, after correcting it, would otherwise count as no change.
-fileInput.addEventListener("click", () => (fileInput.value = ""));
+fileInput?.addEventListener("click", () => (fileInput.value = ""));
 
 // Files may be dropped anywhere: a near miss would make the browser leave the page.
 function inputUnder(event) {
-  return event.target.closest?.(".drop")?.querySelector("input") ?? fileInput;
+  return event.target.closest?.(".drop")?.querySelector("input") ?? anyInput;
 }
 function highlight(input) {
   for (const zone of document.querySelectorAll(".drop")) {
