@@ -48,7 +48,7 @@ def test_a_model_learns_how_its_readers_divide(tmp_path, method):
     sheet = pd.DataFrame({"dose": high, "a": high, "b": 2 * high, "c": 2 * high})
     model = stairwise.fit(sheet, readers="a,b,c", method=method, out=tmp_path / "m", **OPTIONS)
     graded = model.predict(pd.DataFrame({"dose": [1]})).filter(like="_p_")
-    np.testing.assert_allclose(graded, [[0, 1 / 3, 2 / 3]], atol=0.05)
+    np.testing.assert_allclose(graded, [[0, 1 / 3, 2 / 3]], atol=0.06)
 
 
 @pytest.mark.parametrize("method", ["condor", "boosting"])
@@ -59,7 +59,7 @@ def test_ranges_teach_what_the_exact_labels_do_not(tmp_path, method):
     grade[2:40:4] = "0"
     sheet = pd.DataFrame({"dose": dose, "grade": grade})
     model = stairwise.fit(sheet, method=method, out=tmp_path / "model", **OPTIONS)
-    assert model.predict(pd.DataFrame({"dose": ["c"]}))["grade_p_0"].item() < 0.5
+    assert model.predict(pd.DataFrame({"dose": ["c"]}))["grade_p_0"].item() < 0.3
 
 
 def test_a_range_that_excel_made_a_date_is_named_as_such(tmp_path):

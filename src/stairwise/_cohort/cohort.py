@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stairwise._cohort.readings import Readings, level_shares
+from stairwise._cohort.readings import Readings
 from stairwise._inputs.base import NO_VALUES, Values
 from stairwise._ordinal.scale import Scale
 
@@ -48,19 +48,11 @@ class Cohort:
         """The ranks or the readings, in the form that a `Layout`'s loss takes."""
         return self.ranks if self.readings is None else self.readings.for_loss()
 
-    def level_shares(self, target: int) -> np.ndarray:
-        """Divide each case among the levels that it is trained on: (cases, levels)."""
-        ends = self.ranks[:, :, None, None] if self.readings is None else self.readings.ends
-        return level_shares(ends[:, target], self.num_levels[target])
-
-    def reader_shares(self, target: int) -> np.ndarray | None:
-        """Give the share of each case's readers who chose each level, if there are several."""
-        if self.readings is None or not list(self.readings.columns.values())[target].readers:
-            return None
-        exact = self.readings.exact(target)
-        # A case with no exact reading may still have an agreed rank.
-        exact[:, 0] = np.where((exact < 0).all(axis=1), self.ranks[:, target], exact[:, 0])
-        return level_shares(exact[..., None], self.num_levels[target])
+    def ends(self, target: int) -> np.ndarray:
+        """Return the lowest and highest rank of each reading: (cases, readers, 2)."""
+        if self.readings is None:
+            return self.ranks[:, target, None, None].repeat(2, axis=-1)
+        return self.readings.ends[:, target]
 
     def level_counts(self) -> dict[str, list[int]]:
         """Count each target's cases at each level."""

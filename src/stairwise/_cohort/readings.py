@@ -63,18 +63,6 @@ class Readings:
         return self.ends if self.has_ranges else self.ends[..., :1].copy()
 
 
-def level_shares(ends: np.ndarray, num_levels: int) -> np.ndarray:
-    """Divide each case among its readings (cases, readers, 2), and each range among its levels.
-
-    >>> level_shares(np.array([[[0, 0], [1, 2], [-1, -1]]]), 3).tolist()
-    [[0.5, 0.25, 0.25]]
-    """
-    levels = np.arange(num_levels)
-    inside = (ends[..., :1] <= levels) & (levels <= ends[..., -1:])
-    shares = (inside / np.maximum(inside.sum(axis=-1, keepdims=True), 1)).sum(axis=1)
-    return shares / np.maximum(shares.sum(axis=-1, keepdims=True), 1)
-
-
 def median_reading(ends: np.ndarray) -> np.ndarray:
     """Take the median of each end of the readings (cases, readers, 2), and round halves up.
 
@@ -131,6 +119,9 @@ def read_readings(
         if each.readers and each.own:
             own = labels[target][:, -1]
             reference[own[:, 0] >= 0, index] = own[own[:, 0] >= 0]
+            # A case that no reader graded trains on its own label.
+            is_unread = (readings < 0).all(axis=(1, 2))
+            ends[is_unread, index, 0] = own[is_unread]
     result = Readings(ends, reference, columns)
     ranks = np.where(result.is_range, MISSING, reference[..., 0])
     is_plain = not result.is_range.any() and not any(each.readers for each in columns.values())

@@ -29,6 +29,7 @@ from stairwise._learners.neural import weight_bytes
 from stairwise._networks.passes import apply
 from stairwise._networks.reducer import Reducer
 from stairwise._networks.tensors import prefixed, unprefixed
+from stairwise._ordinal.calibration.shares import level_shares
 from stairwise._ordinal.methods import Layout
 from stairwise._threads import within_quota
 
@@ -174,7 +175,7 @@ class ClassicalLearner(Learner):
         for target, (ranks, count) in enumerate(
             zip(cohort.ranks.T, cohort.num_levels, strict=True)
         ):
-            samples, shares = [], cohort.level_shares(target)
+            samples, shares = [], level_shares(cohort.ends(target), np.ones(count))
             for member, (fold, own) in enumerate(zip(folds, covariates, strict=True)):
                 cases, levels = np.nonzero(shares[fold.train])
                 train, val = fold.train[cases], fold.val[ranks[fold.val] >= 0]

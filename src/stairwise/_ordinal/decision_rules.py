@@ -73,19 +73,22 @@ class DecisionRules:
         coverage: float,
         costs: Any = None,
         groups: np.ndarray | None = None,
-        reader_shares: np.ndarray | None = None,
+        readings: np.ndarray | None = None,
     ) -> DecisionRules:
         """Fit on out-of-fold `outputs` (rows, width). Rows of rank -1 are skipped.
 
-        Given `reader_shares` (rows, levels), the probabilities are calibrated to those, and so say
+        Given `readings` (rows, readers, 2), the probabilities are calibrated to those, and so say
         what one reader would answer. The decoders and the interval still aim at `ranks`.
         """
         costs = None if costs is None else level_matrix(costs, num_levels, "--costs")
         known = ranks >= 0
+        of_all_rows = method.log_probabilities(NUMPY, outputs.astype(float), num_levels)
         outputs, ranks = outputs[known].astype(float), ranks[known].astype(np.int64)
-        log_probabilities = method.log_probabilities(NUMPY, outputs, num_levels)
-        labels = ranks if reader_shares is None else reader_shares[known]
-        scaling = Scaling.fit(log_probabilities, labels)
+        log_probabilities = of_all_rows[known]
+        if readings is None:
+            scaling = Scaling.fit(log_probabilities, ranks)
+        else:
+            scaling = Scaling.fit_readings(of_all_rows, readings)
         p = scaling.apply(NUMPY, log_probabilities)
         truth = np.eye(num_levels)[ranks]
         score = cut_points.expected_rank(NUMPY, p)

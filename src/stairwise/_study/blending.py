@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from stairwise._cohort.cohort import Cohort
 from stairwise._cohort.splits import Partition
 from stairwise._learners.blend import blended_outputs, calibrate
 from stairwise._ordinal.calibration.temperature import Scaling
@@ -46,7 +47,7 @@ def fit_mixture(runs: Runs, data: StudyData, partition: Partition) -> Mixture:
     positions = np.concatenate([fold.val for fold in folds])
     ranks = cohort.ranks[positions]
     layouts = {run: Layout(run[1], cohort.num_levels) for run in runs}
-    scalings, probabilities = calibrate_runs(runs, cohort.num_levels, partition, ranks)
+    scalings, probabilities = calibrate_runs(runs, cohort, partition, positions)
 
     held_out = cross_fits(cohort.groups[positions])
     products = [
@@ -68,14 +69,14 @@ def fit_mixture(runs: Runs, data: StudyData, partition: Partition) -> Mixture:
 
 
 def calibrate_runs(
-    runs: Runs, num_levels: tuple[int, ...], partition: Partition, ranks: np.ndarray
+    runs: Runs, cohort: Cohort, partition: Partition, positions: np.ndarray
 ) -> tuple[dict[Run, list[Scaling]], np.ndarray]:
     """Return each run's calibration, and the out-of-fold probabilities (runs, cases, levels)."""
     scalings, calibrated = {}, []
     for run, by_outer in runs.items():
-        layout = Layout(run[1], num_levels)
+        layout = Layout(run[1], cohort.num_levels)
         outputs = np.concatenate(by_outer[partition.outer].val).astype(float)
-        scalings[run] = _fit_scalings(layout, outputs, ranks)
+        scalings[run] = _fit_scalings(layout, outputs, cohort, positions)
         calibrated.append(calibrate(NUMPY, layout, scalings[run], outputs).astype(np.float32))
     return scalings, np.stack(calibrated)
 
@@ -101,12 +102,13 @@ def greedy_weights(products: np.ndarray) -> np.ndarray:
     return counts / PARTS
 
 
-def _fit_scalings(layout: Layout, outputs: np.ndarray, ranks: np.ndarray) -> list[Scaling]:
+def _fit_scalings(
+    layout: Layout, outputs: np.ndarray, cohort: Cohort, positions: np.ndarray
+) -> list[Scaling]:
     scalings = []
-    for own, labels, count in zip(layout.split(outputs), ranks.T, layout.num_levels, strict=True):
-        known = labels >= 0
-        log_probabilities = layout.method.log_probabilities(NUMPY, own[known], count)
-        scalings.append(Scaling.fit(log_probabilities, labels[known].astype(np.int64)))
+    for target, own in enumerate(layout.split(outputs)):
+        log_probabilities = layout.method.log_probabilities(NUMPY, own, layout.num_levels[target])
+        scalings.append(Scaling.fit_readings(log_probabilities, cohort.ends(target)[positions]))
     return scalings
 
 

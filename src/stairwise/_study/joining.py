@@ -11,6 +11,7 @@ from stairwise._cohort.splits import Partition
 from stairwise._learners.blend import calibrate
 from stairwise._learners.joint import join
 from stairwise._ordinal.calibration.joining import Joining
+from stairwise._ordinal.calibration.shares import level_shares
 from stairwise._ordinal.calibration.temperature import Scaling
 from stairwise._ordinal.methods import Layout
 from stairwise._ordinal.methods.learner_method import Joint
@@ -39,7 +40,7 @@ def fit_joint(by_input: Sequence[Runs], data: StudyData, partition: Partition) -
     ranks, layout = cohort.ranks[positions], Layout(Joint(), cohort.num_levels)
     scalings, val, test = {}, [], []
     for runs in by_input:
-        fitted, probabilities = calibrate_runs(runs, cohort.num_levels, partition, ranks)
+        fitted, probabilities = calibrate_runs(runs, cohort, partition, positions)
         best = int(np.diag(error_products(probabilities, ranks, cohort.num_levels)).argmin())
         run = list(runs)[best]
         scalings[run] = fitted[run]
@@ -49,7 +50,10 @@ def fit_joint(by_input: Sequence[Runs], data: StudyData, partition: Partition) -
 
     # A case that several seeds validated counts once against the prior.
     repeats = data.options.training.repeats
-    shares = [cohort.level_shares(target)[positions] / repeats for target in range(ranks.shape[1])]
+    shares = [
+        level_shares(cohort.ends(target)[positions], average) / repeats
+        for target, average in enumerate(layout.split(np.mean(val, axis=0)))
+    ]
 
     def fit(rows: np.ndarray) -> list[Joining]:
         by_target = zip(*(layout.split(each[rows]) for each in val), strict=True)

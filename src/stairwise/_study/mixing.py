@@ -49,7 +49,7 @@ def _training_beside(
     if part.options.input.pretrained:
         asked = {name: request.asked[name] for name in RECIPE_OPTIONS if name in request.asked}
         shared |= {"mode": whole.options.mode, "preset": first.preset}
-    return TrainingOptions.of(**shared | asked), asked
+    return TrainingOptions.of(methods=first.methods, **shared | asked), asked
 
 
 def _assign_backbones(request: Request, parts: Sequence[StudyData]) -> list[list[str]]:

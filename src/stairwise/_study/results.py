@@ -14,11 +14,10 @@ from stairwise._evaluation.assessment import assess
 from stairwise._evaluation.cautions import cautions
 from stairwise._evaluation.details import detail_tables
 from stairwise._evaluation.predictions import ModelPredictions
-from stairwise._evaluation.scores import COUNT_TYPES
+from stairwise._evaluation.scores import COUNT_TYPES, summarise
 from stairwise._evaluation.subgroups import subgroup_cautions
 from stairwise._ordinal.methods import Layout
 from stairwise._ordinal.metrics import LOWER_IS_BETTER
-from stairwise._ordinal.metrics.estimates import summarise
 from stairwise._ordinal.metrics.grades import MEAN
 from stairwise._ordinal.metrics.resampling import Resamples, simultaneous_interval
 from stairwise._ordinal.operating_point import OperatingPoint
@@ -161,18 +160,18 @@ def _inputs_table(
         (assessment,) = assess(_predict(runs, data, best), cohort, resamples)
         return assessment.draws[MEAN][metric][0]
 
-    joint, inputs = draws_of(runs), data.options.input.parts()
-    lines = [(ALL_INPUTS, "score", joint)]
-    for input, draws in zip(inputs, map(draws_of, by_input), strict=True):
-        lines += [(input.kind, "score", draws), (input.kind, "difference", joint - draws)]
-    kinds, contrasts, all_draws = zip(*lines, strict=True)
-    value, low, high, numerator, denominator = summarise(
-        {str(line): each for line, each in enumerate(all_draws)}, {}
-    )
-    table = pd.DataFrame({"input": kinds, "contrast": contrasts, "metric": metric})
-    return table.assign(
-        value=value, low=low, high=high, numerator=numerator, denominator=denominator
-    )
+    kinds = [input.kind for input in data.options.input.parts()]
+    joint, alone = draws_of(runs), dict(zip(kinds, map(draws_of, by_input), strict=True))
+    contrasts = {
+        "score": {ALL_INPUTS: joint} | alone,
+        "difference": {kind: joint - draws for kind, draws in alone.items()},
+    }
+    tables = []
+    for contrast, draws in contrasts.items():
+        figures = summarise(draws, {}, differences=contrast == "difference")._asdict()
+        names = {"input": list(draws), "contrast": contrast, "metric": metric}
+        tables.append(pd.DataFrame(names | figures))
+    return pd.concat(tables, ignore_index=True)
 
 
 def _differences_table(

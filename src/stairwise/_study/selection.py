@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from typing import NamedTuple
@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from stairwise._cohort.splits import Partition
-from stairwise._inputs.base import NO_VALUES
 from stairwise._ordinal.decision_rules import DecisionRules
 from stairwise._ordinal.methods import Layout, Method
 from stairwise._ordinal.methods.learner_method import Joint
@@ -77,8 +76,6 @@ def rank_candidates(
     metric = options.metric if informative.any() else FALLBACK_METRIC
     sign = 1 if metric in LOWER_IS_BETTER else -1
     costs = cost_matrices(options.costs, cohort.scales)
-    validated = replace(cohort, values=NO_VALUES).select(positions)
-    reader_shares = list(map(validated.reader_shares, range(len(cohort.scales))))
 
     losses: dict[Combination, float] = {}
     by_run: list[list[Candidate]] = []
@@ -95,7 +92,7 @@ def rank_candidates(
                 coverage=options.coverage,
                 costs=costs[target],
                 groups=groups,
-                reader_shares=reader_shares[column],
+                readings=cohort.ends(column)[positions] if cohort.readings else None,
             )
             for column, (target, scale) in enumerate(cohort.scales.items())
         }

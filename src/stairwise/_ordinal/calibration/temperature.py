@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from stairwise._ordinal.calibration.shares import level_shares
 from stairwise._ordinal.ops import NUMPY, Array, Ops
 
 # Log-probabilities are clipped here. Crossed thresholds give a level a probability of zero, and
@@ -18,6 +19,7 @@ MIN_GAIN = 2.0
 # A negative scale would reverse the predictions of an uninformative model.
 MIN_SCALE = 1e-9
 MAX_ITERATIONS = 100
+RANGE_ROUNDS = 10
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,20 @@ class Scaling:
             return usual
         deep_loss, deep = cls._fit_with_floor(DEEP_FLOOR, log_probabilities, ranks)
         return deep if deep_loss < loss - MIN_GAIN else usual
+
+    @classmethod
+    def fit_readings(cls, log_probabilities: np.ndarray, ends: np.ndarray) -> Scaling:
+        """Fit to readings (rows, readers, 2), of which some may be ranges or skipped.
+
+        Ranges count by their likelihood, through expectation-maximisation. Leaving them out would
+        bias the fit, since a label such as ">=2" is given to the higher levels only.
+        """
+        known = (ends[..., 0] >= 0).any(axis=1)
+        scores, ends = log_probabilities[known], ends[known]
+        scaling = cls(1.0, (0.0,) * scores.shape[1], FLOOR)
+        for _ in range(RANGE_ROUNDS if (ends[..., 0] != ends[..., 1]).any() else 1):
+            scaling = cls.fit(scores, level_shares(ends, scaling.apply(NUMPY, scores)))
+        return scaling
 
     @classmethod
     def _fit_with_floor(
