@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,6 +19,7 @@ from stairwise._evaluation.operating_points import fit_operating_points
 from stairwise._evaluation.predictions import ModelPredictions
 from stairwise._external.options import SiteOptions
 from stairwise._external.site import Site
+from stairwise._inputs.encoder import Encoder
 from stairwise._model.familiarity import Familiarity, sample_of
 from stairwise._model.grader import Grader
 from stairwise._model.history import own_scores, summarise
@@ -82,21 +84,30 @@ def _grade_and_summarise(
     grader: Grader, site: Site, fold: Fold, device: str
 ) -> tuple[Outputs, Familiarity]:
     """Compute the raw outputs and, from the same pass, what the site's cases look like."""
-    values, encoder, sample = site.cohort.values, grader.predictor.encoder, sample_of(fold)
+    values, encoders = site.cohort.values, grader.predictor.encoder.parts()
+    with ExitStack() as stack:
+        embedders = [stack.enter_context(_keeping(each, sample_of(fold))) for each in encoders]
+        outputs = grader.outputs(values, device)
+    inputs = zip(site.input.parts(), values.parts(), encoders, embedders, strict=True)
+    by_input = [
+        Familiarity.learn(input, own, encoder, fold, embed) for input, own, encoder, embed in inputs
+    ]
+    return outputs, Familiarity.of_inputs(by_input)
+
+
+@contextmanager
+def _keeping(encoder: Encoder, sample: Fold) -> Iterator[Callable[[np.ndarray], Tensor]]:
+    """Keep the sample's embeddings as the encoder computes them, and yield their look-up."""
     wanted = np.union1d(sample.train, sample.val)
     embeddings: dict[int, Tensor] = {}
 
     def keep(positions: np.ndarray, batch: Tensor) -> None:
         is_wanted = np.isin(positions, wanted)
-        kept = batch[torch.from_numpy(is_wanted)]
+        kept = encoder.per_case(batch)[torch.from_numpy(is_wanted)]
         embeddings.update(zip(positions[is_wanted].tolist(), kept, strict=True))
 
-    def embed(positions: np.ndarray) -> Tensor:
-        return torch.stack([embeddings[position] for position in positions.tolist()])
-
     with watching(encoder, keep):
-        outputs = grader.outputs(values, device)
-    return outputs, Familiarity.learn(site.input, values, encoder, fold, embed)
+        yield lambda positions: torch.stack([embeddings[each] for each in positions.tolist()])
 
 
 def _require_enough_labels(cohort: Cohort) -> None:
