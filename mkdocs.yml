@@ -67,6 +67,10 @@ nav:
       - how-to/text.md
       - how-to/tables.md
       - how-to/icu.md
+      - how-to/mixed-inputs.md
+      - how-to/several-images.md
+      - how-to/readers.md
+      - how-to/ranges.md
       - how-to/scikit-learn.md
       - how-to/cluster.md
       - how-to/export.md

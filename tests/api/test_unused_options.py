@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import stairwise
-from stairwise import StairwiseError
+from stairwise._study.request import read_request
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 LABELS = FIXTURES / "format-1" / "labels.csv"
@@ -173,15 +173,11 @@ def test_a_table_model_has_no_use_for_a_root(warnings_of, tmp_path):
     pd.testing.assert_frame_equal(model.predict(LABELS, root=tmp_path), model.predict(LABELS))
 
 
-@pytest.mark.parametrize("command", [stairwise.compare, stairwise.fit])
 @pytest.mark.parametrize("kind", ["image", "text"])
-def test_an_id_does_not_let_features_in_beside_another_input(command, kind, tmp_path):
-    texts = {"text": "ward", "backbone": FIXTURES / "format-1-studies" / "tiny-bert", "folds": 2}
-    options = TRAINING | (IMAGES if kind == "image" else texts)
-    with pytest.raises(StairwiseError, match="one kind of input") as refusal:
-        command(LABELS, id="patient", features="age", out=tmp_path / "out", **options)
-    assert flags_in([str(refusal.value)]) >= {f"--{kind}", "--features"}
-    assert not (tmp_path / "out").exists()
+def test_an_id_does_not_make_a_series_of_features_beside_another_input(kind):
+    options = {kind: "note", "id": "patient", "features": "age", "target": "grade"}
+    found = read_request(LABELS, None, None, options).options
+    assert (found.input.kind, found.labels.group) == (f"{kind}+table", "patient")
 
 
 @pytest.mark.usefixtures("no_report")

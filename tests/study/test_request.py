@@ -35,7 +35,7 @@ def test_a_file_holds_any_option_and_flags_win(tmp_path):
         ("mode = frozen", "line 2"),
         ("format = 3", "Upgrade stairwise"),
         ("methods = 'kondor'", "Did you mean 'condor'"),
-        ("image = 'a'", "one kind of input"),
+        ("events = 'a.csv'", "--events needs --id"),
     ],
 )
 def test_a_mistake_in_the_file_is_named(tmp_path, line, message):

@@ -1,3 +1,5 @@
+import gzip
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -67,6 +69,7 @@ def test_stacks_and_volumes_are_refused_by_name(tmp_path):
     frames = [Image.fromarray(GREY + i) for i in range(3)]
     with pytest.raises(StairwiseError, match=r"stack\.tif: .*multi-frame"):
         through(tmp_path / "stack.tif", frames[0], save_all=True, append_images=frames[1:])
+    (tmp_path / "ct.nii.gz").write_bytes(gzip.compress(b"voxels"))
     with pytest.raises(StairwiseError, match=r"ct\.nii\.gz: .*3-D"):
         read_image(tmp_path / "ct.nii.gz")
 
