@@ -1,8 +1,12 @@
 """A model folder as --backbone."""
 
+import tomllib
+
 import pandas as pd
 import pytest
+import timm
 import torch
+from timm.models._hub import save_for_hf
 
 import stairwise
 from stairwise import StairwiseError
@@ -37,6 +41,19 @@ def test_training_starts_from_the_models_own_head(image_study, other_site, optio
     expected = network_of(parent).heads(features)[:1]
     torch.testing.assert_close(network_of(child).heads(features), expected)
     assert child.predict(other_site)["congestion_predicted"].notna().all()
+
+
+@pytest.mark.parametrize(("network", "lr"), [("test_resnet", 4e-4), ("test_vit", 1e-4)])
+def test_only_a_convolutional_network_trains_on_at_the_higher_rate(
+    phantom_sheet, other_site, options, network, lr, tmp_path
+):
+    save_for_hf(timm.create_model(network), tmp_path / network, safe_serialization=True)
+    frozen = {"backbone": str(tmp_path / network), "size": 32}
+    stairwise.fit(phantom_sheet, out=tmp_path / "parent", **options | frozen)
+    continued = {"backbone": tmp_path / "parent", "resamples": 100}
+    study = stairwise.compare(other_site, out=tmp_path / "child", **options | continued)
+    resolved = tomllib.loads((study.folder / "study.toml").read_text())["resolved"]
+    assert list(resolved["lr"].values()) == [lr]
 
 
 @pytest.mark.parametrize(

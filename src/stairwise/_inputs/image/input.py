@@ -35,6 +35,8 @@ if TYPE_CHECKING:
 log = logging.getLogger("stairwise")
 
 CONTINUING_CROP = 0.6
+# Chosen on validation rows with ResNet-18. A transformer keeps the general, lower rate.
+CONTINUING_CONVOLUTIONAL_LR = 4e-4
 MEASURED_IMAGES = 1000
 AUGMENTATIONS = ("rotation", "aspect", "crop", "brightness", "noise", "flip")
 
@@ -150,7 +152,7 @@ class ImageInput(Input):
             )
             recipe = replace(Recipe.for_heads(rows), mirror=self.flip)
             return Backbone(encoder, about, recipe, EMBEDDING_NECK)
-        is_transformer = any("Attention" in type(part).__name__ for part in trunk.modules())
+        is_transformer = _has_attention(trunk)
         lr = 5e-5 if is_transformer else 5e-4
         recipe = Recipe(epochs=30, batch_size=32, lr=lr, weight_decay=0.01, schedule="cosine")
         return Backbone(
@@ -178,7 +180,10 @@ class ImageInput(Input):
         augmentation = None if mode == "frozen" else self.model_dump(include=set(AUGMENTATIONS))
         encoder.config |= {"side": self.cached_side(mode), "augmentation": augmentation}
         backbone = super().continued_backbone(encoder, training, mode)
-        return replace(backbone, recipe=replace(backbone.recipe, mirror=self.flip))
+        recipe = replace(backbone.recipe, mirror=self.flip)
+        if mode == "finetune" and not _has_attention(encoder):
+            recipe = replace(recipe, lr=CONTINUING_CONVOLUTIONAL_LR)
+        return replace(backbone, recipe=recipe)
 
     @classmethod
     def restore(cls, config: dict[str, Any], module: nn.Module | None) -> Encoder:
@@ -221,3 +226,7 @@ class ImageInput(Input):
         used = ", ".join(name for name, is_used in augmentations.items() if is_used)
         varied = f"random {used}" if used else "no augmentation"
         return f"{reading} All weights were fine-tuned at {self.size} pixels, with {varied}."
+
+
+def _has_attention(network: nn.Module) -> bool:
+    return any("Attention" in type(part).__name__ for part in network.modules())
