@@ -36,7 +36,7 @@ class Overlap:
 
     def describe(self, noun: str) -> str:
         counts = {
-            f"the same {noun} as a training case": self.same_input.sum(),
+            f"the same {'input' if noun == 'case' else noun} as a training case": self.same_input.sum(),
             "the id of a training patient": (self.same_id & ~self.same_input).sum(),
         }
         reasons = " and ".join(f"{count:,} with {what}" for what, count in counts.items() if count)
@@ -65,7 +65,7 @@ def find_overlap(
         unchecked.append("patient ids")
     if not unchecked:
         return Overlap(same_input, same_id, "")
-    remedy = "" if study else " That needs the model's study folder around it."
+    remedy = "" if study else " Only a model inside its own study folder allows that."
     sentence = f"The {' and '.join(unchecked)} could not be checked against the training cases."
     return Overlap(same_input, same_id, sentence + remedy)
 

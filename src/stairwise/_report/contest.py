@@ -24,7 +24,8 @@ def lead(findings: Findings) -> str:
             by_method.setdefault((row.backbone, row.method), set()).add(findings.verdict(row))
     verdicts = Counter(min(each, key=VERDICTS.index) for each in by_method.values())
     total = verdicts.total()
-    if verdicts["undefined"] == total:
+    # Under --test all, the procedure that chooses among one method is that method.
+    if verdicts["undefined"] == total or (findings.nested and total == 1):
         return ""
     noun = "method" if findings.nested else "other method"
     if len(findings.backbones) > 1:

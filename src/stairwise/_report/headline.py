@@ -11,6 +11,7 @@ from stairwise._report.formatting import counted, listed, number, with_interval
 from stairwise._report.glossary import term
 from stairwise._report.shift_text import against_own_test, shift_warnings
 from stairwise._report.weaknesses import weaknesses
+from stairwise._study.saved import TRAINED_MODEL
 
 MOST_TARGETS_NAMED = 3
 
@@ -19,7 +20,7 @@ def opening(findings: Findings) -> list[str]:
     """The study in a few short paragraphs, without its warnings."""
     paragraphs = [
         [_purpose(findings), _model(findings)],
-        [_test_score(findings), _errors(findings)],
+        [_test_score(findings), _errors(findings), _flag(findings)],
         [against_own_test(findings)]
         if findings.is_external
         else [lead(findings), _trade_off(findings)],
@@ -58,6 +59,8 @@ def _model(findings: Findings) -> str:
     base = (
         f"the pretrained network {backbone}" if findings.pretrained else f"the {backbone} backbone"
     )
+    if findings.summary.backbones.get(backbone, "").startswith(TRAINED_MODEL):
+        base = f"the trained model {backbone}"
     text = f"It is built on {base}, with the {method} method and the {decoder} decoder"
     # A blend may span backbones, and the other learners read only a pretrained one.
     if method == "blend" or (method in LEARNER_METHODS and not findings.pretrained):
@@ -110,6 +113,20 @@ def _errors(findings: Findings) -> str:
     return (
         f"{subject} grades {exact} of {findings.row_noun}s exactly right, and {near} within one "
         f"level. Its mean absolute error (MAE) is {mae} levels."
+    )
+
+
+def _flag(findings: Findings) -> str:
+    """The flag has its own threshold, so its figures are not those of the grades."""
+    if findings.several_targets or not findings.study.has("operating_points"):
+        return ""
+    lines = findings.study.table("operating_points").set_index("metric")
+    sensitivity, specificity = (
+        number(lines["value"][metric], metric) for metric in ("sensitivity", "specificity")
+    )
+    return (
+        f"Its flag for “{lines['level'].iloc[0]}” or higher, which is apart from the grade, has a "
+        f"sensitivity of {sensitivity} and a specificity of {specificity}."
     )
 
 

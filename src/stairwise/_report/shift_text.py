@@ -68,6 +68,10 @@ def shift_warnings(findings: Findings) -> Iterator[str]:
     if len(shifted):
         names = listed(f"“{name}”" for name in shifted.head(3))
         yield f"The inputs differ from those of training, most in {names}."
+    if findings.study.has("shift_unfamiliar"):
+        cases, count = findings.study.table("shift_unfamiliar")[["cases", "unfamiliar"]].sum()
+        if count >= LARGE_SHARE * cases:
+            yield f"The model finds {count / cases:.0%} of these cases unlike those of its training."
 
 
 def external_methods(findings: Findings) -> list[str]:

@@ -18,6 +18,7 @@ from stairwise._model.grader import Grader
 from stairwise._model.overlap import find_overlap
 from stairwise._networks.network import Network
 from stairwise._options import Mode
+from stairwise._study.saved import TRAINED_MODEL
 
 log = logging.getLogger("stairwise")
 
@@ -47,7 +48,7 @@ def continued_backbone(
     """Start from the model's first member: its encoder and, in fine-tuning, its head too."""
     network = _network(parent.predictor, folder)
     backbone = input.continued_backbone(copy.deepcopy(network.backbone), training, mode)
-    origin = f"A stairwise model that was trained on other data, on {parent.history.backbone}"
+    origin = f"{TRAINED_MODEL}, on {parent.history.backbone}"
     if mode == "frozen":
         log.info("With --mode frozen only the backbone of %s is used, and not its head.", folder)
         return replace(backbone, about=f"{origin}. Its backbone was frozen, under new heads.")

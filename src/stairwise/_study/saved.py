@@ -19,6 +19,8 @@ from stairwise._study.settings_file import read_settings
 
 SETTINGS, EVALUATION = "study.toml", "evaluation.toml"
 SUMMARY, CARD = "summary.json", "README.md"
+TRAINED_MODEL = "A stairwise model that was trained on other data"
+"""How the description of a backbone begins that is itself a saved model."""
 TEXT_COLUMNS = (
     "backbone",
     "method",

@@ -34,4 +34,4 @@ def test_empty_and_repeated_texts_are_counted_but_not_quoted():
 def test_empty_texts_are_counted_in_prediction(caplog):
     sheet = read_sheet(pd.DataFrame({"note": ["good", " "]}), [], SheetOptions())
     TextInput(text="note").read_new(Reading(sheet), None)
-    assert caplog.messages == ["1 of 2 texts are empty. They all get one grade."]
+    assert caplog.messages == ["1 of 2 texts are empty, and so say nothing of a grade."]

@@ -19,6 +19,7 @@ from stairwise._inputs.base import Backbone, Input, Reading, Values
 from stairwise._inputs.image.in_memory import name_of
 from stairwise._inputs.image.pictures import WHITE
 from stairwise._inputs.image.reading import ImageReader
+from stairwise._inputs.image.set_backbone import for_sets
 from stairwise._inputs.image.sets import ImageSets
 from stairwise._inputs.image.values import ImageValues
 from stairwise._inputs.image.window import NAMED_WINDOWS, Window, WindowText
@@ -34,12 +35,13 @@ if TYPE_CHECKING:
 
     from stairwise._inputs.encoder import Encoder
     from stairwise._inputs.explanation import Explainer
-    from stairwise._inputs.image.encoder import ImageEncoder
     from stairwise._inputs.image.trunks import Trunk
 
 log = logging.getLogger("stairwise")
 
 CONTINUING_CROP = 0.6
+# Chosen on validation rows with ResNet-18. A transformer keeps the general, lower rate.
+CONTINUING_CONVOLUTIONAL_LR = 4e-4
 MEASURED_IMAGES = 1000
 AUGMENTATIONS = ("rotation", "aspect", "crop", "brightness", "noise", "flip")
 
@@ -175,7 +177,7 @@ class ImageInput(Input):
 
         trunk = load_trunk(name, frozen=mode == "frozen", size=self.size)
         origin = f"{trunk.description['library']}'s pretrained {trunk.description['weights']}"
-        return _for_sets(self._around(trunk, origin, self.channels, training, mode), training, mode)
+        return for_sets(self._around(trunk, origin, self.channels, training, mode), training, mode)
 
     def own_backbone(self, module: nn.Module, training: Values, mode: Mode) -> Backbone:
         from stairwise._inputs.image.encoder import own_trunk
@@ -183,7 +185,7 @@ class ImageInput(Input):
         trunk = own_trunk(module, self.channels or 3)
         channels = len(trunk.description["mean"])
         backbone = self._around(trunk, "The user's own module", channels, training, mode)
-        return _for_sets(backbone, training, mode)
+        return for_sets(backbone, training, mode)
 
     def _around(
         self, trunk: Trunk, origin: str, channels: int | None, training: Values, mode: Mode
@@ -209,7 +211,7 @@ class ImageInput(Input):
             )
             recipe = replace(Recipe.for_heads(len(training)), mirror=self.flip)
             return Backbone(encoder, about, recipe, EMBEDDING_NECK)
-        is_transformer = any("Attention" in type(part).__name__ for part in trunk.modules())
+        is_transformer = _has_attention(trunk)
         lr = 5e-5 if is_transformer else 5e-4
         recipe = Recipe(epochs=30, batch_size=32, lr=lr, weight_decay=0.01, schedule="cosine")
         return Backbone(
@@ -246,8 +248,10 @@ class ImageInput(Input):
         encoder = encoder.item_encoder()
         encoder.config |= {"side": self.cached_side(mode), "augmentation": augmentation}
         backbone = super().continued_backbone(encoder, training, mode)
-        backbone = replace(backbone, recipe=replace(backbone.recipe, mirror=self.flip))
-        return _for_sets(backbone, training, mode)
+        recipe = replace(backbone.recipe, mirror=self.flip)
+        if mode == "finetune" and not _has_attention(encoder):
+            recipe = replace(recipe, lr=CONTINUING_CONVOLUTIONAL_LR)
+        return for_sets(replace(backbone, recipe=recipe), training, mode)
 
     @classmethod
     def restore(cls, config: dict[str, Any], module: nn.Module | None) -> Encoder:
@@ -301,24 +305,5 @@ class ImageInput(Input):
         return f"{reading} All weights were fine-tuned at {self.size} pixels, with {varied}."
 
 
-def _for_sets(backbone: Backbone, training: Values, mode: Mode) -> Backbone:
-    """Make a backbone of single images serve cases of several, if the training cases are such."""
-    if not isinstance(training, ImageSets):
-        return backbone
-    from stairwise._inputs.image.set_encoder import MOST_TRAINED_IMAGES, SetEncoder
-
-    roles, counts, recipe = len(training.views), training.members.counts, backbone.recipe
-    items = "slices" if training.has_volumes else "images"
-    about = (
-        f"{backbone.about} It read each of a case's {items} (median {np.median(counts):g}, at "
-        f"most {counts.max()}). Networks pooled them by attention (Ilse et al., 2018)"
-        f"{', with a place for each view' if roles > 1 else ''}; other methods read their mean."
-    )
-    if mode == "finetune":
-        images = np.minimum(counts, MOST_TRAINED_IMAGES).mean()
-        recipe = replace(recipe, batch_size=max(round(recipe.batch_size / images), 4))
-        if counts.max() > MOST_TRAINED_IMAGES:
-            about += f" A training step drew at most {MOST_TRAINED_IMAGES} of them."
-    encoder = SetEncoder(cast("ImageEncoder", backbone.encoder), roles, training.has_volumes)
-    neck = replace(backbone.neck, roles=roles)
-    return replace(backbone, encoder=encoder, about=about, recipe=recipe, neck=neck)
+def _has_attention(network: nn.Module) -> bool:
+    return any("Attention" in type(part).__name__ for part in network.modules())

@@ -38,8 +38,11 @@ class TextValues(Values):
 
     def empty_warnings(self) -> list[str]:
         if empty := self.texts.count(""):
-            return [f"{empty:,} of {len(self):,} texts are empty. They all get one grade."]
+            return [f"{empty:,} of {len(self):,} texts are empty, and so say nothing of a grade."]
         return []
+
+    def warnings_in_mix(self, targets: dict[str, np.ndarray]) -> list[str]:
+        return self.empty_warnings()
 
     def warnings(self, targets: dict[str, np.ndarray]) -> list[str]:
         filled = [text for text in self.texts if text]
