@@ -35,8 +35,9 @@ class Overlap:
         return np.flatnonzero(self.same_input | self.same_id)
 
     def describe(self, noun: str) -> str:
+        noun = "input" if noun == "case" else noun
         counts = {
-            f"the same {'input' if noun == 'case' else noun} as a training case": self.same_input.sum(),
+            f"the same {noun} as a training case": self.same_input.sum(),
             "the id of a training patient": (self.same_id & ~self.same_input).sum(),
         }
         reasons = " and ".join(f"{count:,} with {what}" for what, count in counts.items() if count)

@@ -71,7 +71,7 @@ def shift_warnings(findings: Findings) -> Iterator[str]:
     if findings.study.has("shift_unfamiliar"):
         cases, count = findings.study.table("shift_unfamiliar")[["cases", "unfamiliar"]].sum()
         if count >= LARGE_SHARE * cases:
-            yield f"The model finds {count / cases:.0%} of these cases unlike those of its training."
+            yield f"The model finds {count / cases:.0%} of these cases unfamiliar."
 
 
 def external_methods(findings: Findings) -> list[str]:
