@@ -111,8 +111,8 @@ def _training(findings: Findings) -> Iterator[str]:
     )
     yield f"{'They were' if len(methods) > 1 else 'It was'} {cited_methods(methods)}."
     yield options.input.describe(options.mode)
-    for name in findings.backbones:
-        yield from backbone_sentences(summary, name)
+    sentences = [each for name in findings.backbones for each in backbone_sentences(summary, name)]
+    yield from dict.fromkeys(sentences)
     yield _recipe(findings)
     if options.training.class_weight:
         yield "Levels were weighed equally in the loss."
@@ -145,7 +145,8 @@ def _recipe(findings: Findings) -> str:
             f"It was set to stop after {counted(options.patience, 'epoch')} without a lower "
             "validation loss, and the best epoch was kept."
         )
-    return f"Training used {listed(parts)}. {stop}" if parts else ""
+    subject = "Otherwise, training" if len(findings.options.input.parts()) > 1 else "Training"
+    return f"{subject} used {listed(parts)}. {stop}" if parts else ""
 
 
 def _grading(findings: Findings) -> Iterator[str]:

@@ -17,7 +17,8 @@ TITLES = {"claim": "CLAIM 2024", "tripod": "TRIPOD+AI"}
 
 def build(findings: Findings) -> Iterator[Block]:
     # CLAIM is a checklist for medical imaging only.
-    keys = ["claim", "tripod"] if findings.row_noun == "image" else ["tripod"]
+    has_images = "image" in findings.options.input.columns().values()
+    keys = ["claim", "tripod"] if has_images else ["tripod"]
     yield Paragraph(
         "The items are in our own short words, so read each in the published checklist before you "
         "submit. “Open” marks what only the authors know."

@@ -34,7 +34,7 @@ def build(findings: Findings) -> Iterator[Block]:
     for kind, name in names.items():
         others = listed([other for other in names.values() if other != name])
         gap = figures.get(kind, "difference").score
-        verdict = paired_verdict(gap, metric, f"one of {name} alone")
+        verdict = paired_verdict(gap, metric, f"a model that reads only {name}")
         yield Paragraph(
             f"Adding {others} to {name} changes {term(metric).name} by "
             f"{with_interval(gap, metric, signed=True, label='95% CI ')}. {verdict}"

@@ -23,6 +23,10 @@ def build_panel(findings: Findings) -> Iterator[Block]:
         figures = Lookup(own, ["reader", "grader"])
         yield Paragraph(_summary(own, figures, metric))
         yield _readers_table(findings, str(target), own, figures, metric)
+    yield Paragraph(
+        "This measures agreement, and not who is right. A model learns the readers' average, which "
+        "tends to lie closer to each reader than another reader does."
+    )
 
 
 def _summary(own: pd.DataFrame, figures: Lookup, metric: str) -> str:
@@ -31,7 +35,7 @@ def _summary(own: pd.DataFrame, figures: Lookup, metric: str) -> str:
     consensus = "the median of the readings, with halves rounded up"
     if reference == "column":
         consensus = f"the column “{target}” or, where that is empty, {consensus}"
-    verdict = paired_verdict(gap, metric, "another reader")
+    verdict = paired_verdict(gap, metric, "another reader at matching a reader")
     return (
         f"In the other sections, {target} is scored against {consensus}. Against a single reader, "
         f"the model's {term(metric).name} is {with_interval(model, metric)}, and that of another "
