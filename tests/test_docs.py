@@ -130,5 +130,6 @@ def test_the_wheel_holds_every_file_of_the_package(tmp_path):
     )
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         packed = set(wheel.namelist())
-    source = [p for p in (ROOT / "src").rglob("*.*") if p.is_file() and p.suffix != ".pyc"]
+    package = ROOT / "src" / "stairwise"
+    source = [p for p in package.rglob("*.*") if p.is_file() and p.suffix != ".pyc"]
     assert {path.relative_to(ROOT / "src").as_posix() for path in source} <= packed

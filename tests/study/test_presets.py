@@ -13,6 +13,7 @@ from stairwise._ordinal.methods import expand_methods
 from stairwise._study import time_limit
 from stairwise._study.data import read_study_data
 from stairwise._study.options import study_options
+from stairwise._study.plan import make_plan
 from stairwise._study.request import read_request
 from stairwise._study.workspace import Workspace
 
@@ -51,6 +52,22 @@ def test_flags_win_over_a_preset():
     frozen = options_of(image="image", preset="best", mode="frozen")
     assert (frozen["mode"], frozen["epochs"]) == ("frozen", None)
     assert "blend" in frozen["methods"]
+
+
+@pytest.mark.parametrize(
+    ("given", "rate"),
+    [
+        ({"mode": "finetune"}, 5e-4),
+        ({"preset": "best"}, 1e-3),
+        ({"preset": "best", "lr": 3e-4}, 3e-4),
+    ],
+)
+def test_best_doubles_a_convolutional_networks_default_learning_rate(
+    phantom_sheet, image_options, tmp_path, given, rate
+):
+    request = read_request(phantom_sheet, None, None, image_options | given)
+    plan = make_plan(request, read_study_data(phantom_sheet, request.options), Workspace(tmp_path))
+    assert plan.resolved["lr"] == {"tiny": rate}
 
 
 def test_durations():

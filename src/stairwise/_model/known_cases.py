@@ -29,7 +29,7 @@ class KnownCases(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     hashes: str = Field(pattern=r"^([A-Za-z0-9+/]{8})*$")
-    chance: float = Field(0.0, ge=0, le=1)
+    chance: float = Field(default=0.0, ge=0, le=1)
 
     @classmethod
     def of(cls, values: Values, trained: np.ndarray) -> KnownCases | None:

@@ -57,11 +57,11 @@ def shift_warnings(findings: Findings) -> Iterator[str]:
         for other, sentence in SHARE_WARNINGS.items():
             gaps = (at_least[other] - at_least["observed"]).abs().dropna()
             if len(gaps) and gaps.max() >= LARGE_SHARE:
-                line = at_least.loc[gaps.idxmax()]
+                level = str(gaps.idxmax())
                 yield sentence.format(
-                    cases=f"cases of {target} at level {gaps.idxmax()} or above",
-                    observed=f"{line['observed']:.0%}",
-                    other=f"{line[other]:.0%}",
+                    cases=f"cases of {target} at level {level} or above",
+                    observed=f"{at_least['observed'][level]:.0%}",
+                    other=f"{at_least[other][level]:.0%}",
                 )
     inputs = findings.study.table("shift_inputs")
     shifted = inputs.loc[inputs["difference"].abs() >= LARGE_DIFFERENCE, "measurement"]

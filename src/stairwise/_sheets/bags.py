@@ -46,19 +46,19 @@ def pool_rows(sheet: Sheet, bag: str, shared: Iterable[str], problems: Problems)
         frame[column] = cells.to_numpy(object)[sources]
     problems.ignore_rows(np.flatnonzero(owners != rows).tolist())
     pooled = replace(sheet, frame=frame, owners=owners)
-    return replace(pooled, stored=_bag_cells(pooled))
+    return replace(pooled, stored=_bag_cells(pooled, owners))
 
 
-def _bag_cells(sheet: Sheet) -> pd.DataFrame:
+def _bag_cells(sheet: Sheet, owners: np.ndarray) -> pd.DataFrame:
     """Give each row its bag's value, or a list of the values where they differ."""
     stored = sheet.typed.copy()
     for column, cells in sheet.frame.items():
         filled = cells.where(cells != "")
-        if (filled.groupby(sheet.owners).nunique() > 1).any():
-            stored[column] = cells.groupby(sheet.owners).transform(_listed)
+        if (filled.groupby(owners).nunique() > 1).any():
+            stored[column] = cells.groupby(owners).transform(_listed)
         else:
             known = stored[column].where(stored[column].notna() & (stored[column] != ""))
-            stored[column] = known.groupby(sheet.owners).transform("first")
+            stored[column] = known.groupby(owners).transform("first")
     return stored
 
 

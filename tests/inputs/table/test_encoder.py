@@ -96,7 +96,9 @@ def test_refusals_say_what_to_do():
 def test_it_exports_to_onnx(columns, tmp_path):
     runtime = pytest.importorskip("onnxruntime")
     encoder = start(TRAINING[columns]).eval()
-    tensors = batch(encoder, TRAINING[columns])
+    # `predict` refuses a row with no value, but the user of an ONNX file can still pass one.
+    values = TableInput().read_new(Reading(read_sheet(TRAINING, [], SheetOptions())), encoder)
+    tensors = encoder.prepare(values, None).take(np.arange(len(TRAINING)))
     rows = {0: torch.export.Dim.DYNAMIC}
     example = tuple(tensor[:3] for tensor in tensors)
     torch.onnx.export(encoder, example, tmp_path / "t.onnx", dynamic_shapes=(rows, rows))

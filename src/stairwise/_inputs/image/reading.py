@@ -91,7 +91,7 @@ class ImageReader:
         columns = list(map(sheet.column, self.columns))
         texts = [sheet.frame[each] if sheet.is_listing else sheet.cells(each) for each in columns]
         has_any = np.any([(each != "").to_numpy() for each in texts], axis=0)
-        located = {}
+        located: dict[_Cell, str] = {}
         for role, (column, own) in enumerate(zip(columns, map(list, texts), strict=True)):
             on_disk = ["" if row in in_memory else text for row, text in enumerate(own)]
             for row, path in enumerate(locate_images(folder, on_disk)):

@@ -9,7 +9,7 @@ import gzip
 import io
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
@@ -82,9 +82,9 @@ def _check_size(slices: int, voxels: int) -> None:
 def _nifti_slices(content: bytes, window: Window | None) -> Iterator[np.ndarray]:
     import nibabel
 
-    stream: IO[bytes] = io.BytesIO(content)
+    stream: io.BufferedIOBase = io.BytesIO(content)
     if content[:2] == GZIP_MAGIC:
-        stream = cast(IO[bytes], gzip.GzipFile(fileobj=stream))
+        stream = gzip.GzipFile(fileobj=io.BytesIO(content))
     start = stream.read(nibabel.Nifti2Header.sizeof_hdr)
     if not is_nifti(start):
         raise ImageError("it is gzipped, but is not NIfTI; unpack it")

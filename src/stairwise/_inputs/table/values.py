@@ -108,7 +108,7 @@ class TableValues(Values):
 
     def may_coincide(self) -> bool:
         distinct = [len(np.unique(column.codes())) for column in self.columns.values()]
-        return np.count_nonzero(np.array(distinct) > len(self) / 2) < 2
+        return sum(count > len(self) / 2 for count in distinct) < 2
 
     def measure(self, description: dict[str, Any]) -> dict[str, np.ndarray]:
         """Give the numbers, and flags for missing numbers and for the categories described."""
