@@ -18,6 +18,7 @@ def test_every_row_has_its_own_columns_and_the_spreadsheets_number(grades, home)
 def test_the_test_lines_are_the_models_grades_and_give_the_studys_score(study, grades, home):
     test = grades[grades["stairwise_split"] == "test"]
     graded = stairwise.predict(study.folder / "model", pd.read_csv(home).loc[test.index])
+    graded = graded.drop(columns="stairwise_unfamiliar")
     pd.testing.assert_frame_equal(test[list(graded)], graded, check_dtype=False, atol=1e-5)
     kappa = cohen_kappa_score(
         test["grade"].map(RANKS), test["grade_predicted"].map(RANKS), weights="quadratic"

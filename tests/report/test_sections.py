@@ -23,7 +23,7 @@ def page_with_tables(study, tables, folder):
 
 
 def section_ids(page):
-    return re.findall(r'<section id="(\w+)"', page)
+    return re.findall(r'<section id="([\w-]+)"', page)
 
 
 def test_the_navigation_lists_the_sections_in_order(report_of):
@@ -43,7 +43,7 @@ def test_the_navigation_lists_the_sections_in_order(report_of):
         "checklists",
     ]
     navigation = page[page.index("<nav>") : page.index("</nav>")]
-    assert re.findall(r'href="#(\w+)"', navigation) == section_ids(page)[1:]
+    assert re.findall(r'href="#([\w-]+)"', navigation) == section_ids(page)[1:]
 
 
 def test_test_scores_alone_make_a_report_without_a_comparison(study_of, tmp_path):

@@ -78,7 +78,7 @@ def test_attention_finds_the_one_telling_image_among_many(wide, options, tmp_pat
 
 
 def test_views_are_fine_tuned_and_one_may_be_missing(wide, options, tmp_path):
-    training = {"mode": "finetune", "epochs": 4, "lr": 0.003, "crop": 0.9, "brightness": 0}
+    training = {"mode": "finetune", "epochs": 12, "lr": 0.003, "crop": 0.9, "brightness": 0}
     model = stairwise.fit(wide, image="front,side", out=tmp_path / "m", **options | training)
     graded = model.predict(wide, root=options["root"])
     assert wide["side"].isna().any()

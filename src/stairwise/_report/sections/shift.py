@@ -145,5 +145,9 @@ def _inputs(table: pd.DataFrame) -> Block:
 
 
 SHIFT = Section(
-    "shift", "What shifted", "What shifted", ("shift_scores", "shift_levels", "shift_inputs"), build
+    "shift",
+    "What shifted",
+    "What shifted",
+    ("levels", "shift_scores", "shift_levels", "shift_inputs"),
+    build,
 )
