@@ -8,7 +8,9 @@ endif
 DATA ?= data
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile
 # Tests are small, so one thread each on all cores is the fastest way to run them.
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+# Packages are installed uncompiled, and many tests start a process that would compile them again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install demo lint test test-all docs bench
 

@@ -15,9 +15,11 @@ def test_keras_on(backend, tmp_path):
         if importlib.util.find_spec(package) is None:
             pytest.skip(f"{package} is not installed")
     tests = Path(__file__).with_name("on_backend.py")
+    # JAX would spend longer optimising these small graphs than running them.
+    quick_jax = {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
     result = subprocess.run(
         [sys.executable, "-m", "pytest", tests, "-q", "--tb=short", "-p", "no:cacheprovider"],
-        env=os.environ | {"KERAS_BACKEND": backend, "KERAS_HOME": str(tmp_path)},
+        env=os.environ | quick_jax | {"KERAS_BACKEND": backend, "KERAS_HOME": str(tmp_path)},
         capture_output=True,
         text=True,
     )

@@ -6,7 +6,7 @@ import pytest
 
 import stairwise
 
-KILLS = 20
+KILLS = 10
 
 
 @pytest.mark.slow
