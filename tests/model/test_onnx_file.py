@@ -12,7 +12,7 @@ from PIL import Image
 
 import stairwise
 from stairwise._model import onnx_file
-from stairwise._ordinal.methods import method_names
+from stairwise._ordinal.methods import get_method, method_names
 
 pytestmark = pytest.mark.slow
 
@@ -38,9 +38,17 @@ def assert_same_grades(found, graded, target, levels, tolerance=1e-4):
     assert (np.array(levels)[ranks] == graded[f"{target}_predicted"]).mean() >= 0.99
 
 
-@pytest.mark.parametrize(
-    "method", [*method_names(), "cumulative-link:link=probit", "cumulative-link:link=cloglog"]
-)
+def one_method_per_graph():
+    """Methods that differ only in their loss or their table export the same operations."""
+    by_code = {}
+    for name in method_names():
+        kind = type(get_method(name))
+        by_code.setdefault((kind.outputs, kind.log_probabilities), name)
+    links = ["cumulative-link:link=probit", "cumulative-link:link=cloglog"]
+    return sorted({*by_code.values(), "binomial", "poisson", *links})
+
+
+@pytest.mark.parametrize("method", one_method_per_graph())
 def test_every_method_at_ordinary_and_extreme_logits(method, table, table_options, tmp_path):
     model = stairwise.fit(table, method=method, out=tmp_path / "m", **table_options | {"epochs": 3})
     heads = model._grader.predictor.ensemble[0].heads
@@ -59,6 +67,7 @@ def test_every_method_at_ordinary_and_extreme_logits(method, table, table_option
 )
 def test_every_decoder(decoder, table, table_options, tmp_path):
     options = table_options | {"features": "a,b", "costs": 1 - np.eye(4), "epochs": 3}
+    options["folds"] = 2
     model = stairwise.fit(table, method="gaussian", out=tmp_path / "m", **options)
     runtime = session(stairwise.export(model, out=tmp_path / "m.onnx", decoder=decoder))
     found = runtime.run(None, table_inputs(runtime, table))

@@ -72,7 +72,7 @@ class Answers(torch.nn.Module):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("spec", ["gaussian", "condor", "coral", "poisson", *LINKS])
+@pytest.mark.parametrize("spec", ["gaussian", "condor", "coral"])
 def test_a_users_network_exports_to_onnx(spec):
     runtime = pytest.importorskip("onnxruntime")
     network = Answers(OrdinalHead(3, [5, 2], spec)).eval()

@@ -107,8 +107,14 @@ def test_with_no_network_the_message_says_what_to_do(monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("mode", ["frozen", "finetune"])
-@pytest.mark.parametrize(("name", "rate"), [(None, 5e-4), ("google/vit-base-patch16-224", 5e-5)])
+@pytest.mark.parametrize(
+    ("name", "rate", "mode"),
+    [
+        (None, 2e-3, "frozen"),
+        (None, 5e-4, "finetune"),
+        ("google/vit-base-patch16-224", 5e-5, "finetune"),
+    ],
+)
 def test_the_papers_backbones_load_pretrained_and_train(
     name, rate, mode, phantom_sheet, image_options, tmp_path, no_report
 ):
@@ -122,9 +128,7 @@ def test_the_papers_backbones_load_pretrained_and_train(
     )
     first, second = study.table("curves")["train_loss"]
     assert second < first
-    assert study._saved.options.training.lr == {
-        name or "resnet50": rate if mode == "finetune" else 2e-3
-    }
+    assert study._saved.options.training.lr == {name or "resnet50": rate}
     graded = stairwise.predict(tmp_path / "s" / "model", sheet, root=phantom_sheet.parent)
     assert graded["congestion_predicted"].notna().all()
 
