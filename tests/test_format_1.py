@@ -14,6 +14,7 @@ from stairwise._networks.tensors import read_tensors
 FIXTURES = Path(__file__).parent / "fixtures"
 TABLE_STUDY = "format-1/study"
 LABELS, NOTES, EVENTS = "format-1/labels.csv", "format-1/notes.csv", "format-1/events.csv"
+RANGES, SKIPPING_STUDY = "format-1-studies/ranges.csv", "format-1-studies/skipped-ranges"
 RESULT_KEY = ["backbone", "method", "decoder", "scope", "target", "metric"]
 
 COMMON = {
@@ -54,6 +55,12 @@ STUDIES = {
         "features": "age,ward",
         "test": "all",
         "costs": "0,1,2;3,0,1;6,3,0",
+    },
+    SKIPPING_STUDY: {
+        "sheet": RANGES,
+        "features": "age,ward",
+        "backbone": "linear",
+        "skip_bad_rows": True,
     },
 }
 
@@ -131,7 +138,7 @@ def test_a_study_opens_and_its_model_grades_as_it_did(folder, name):
 
 
 def test_a_study_redraws_without_its_data(folder, name):
-    for path in (LABELS, NOTES, EVENTS):
+    for path in (LABELS, NOTES, EVENTS, RANGES):
         Path(path).unlink()
     page = stairwise.report(folder).read_text(encoding="utf-8")
     summary = json.loads((FIXTURES / name / "summary.json").read_bytes())
@@ -187,3 +194,26 @@ def test_a_frozen_study_that_ignored_flip_keeps_its_recipe(folder, name, caplog)
     path.unlink()
     stairwise.compare(config=settings, methods="corn", out=folder)
     torch.testing.assert_close(read_tensors(path), released, rtol=0, atol=1e-3)
+
+
+@pytest.mark.parametrize("name", [SKIPPING_STUDY])
+def test_rows_that_the_release_could_not_read_stay_out_of_its_study_only(folder, name, caplog):
+    def skipped(out):
+        return pd.read_csv(out / "skipped.csv")["row"].tolist()
+
+    stairwise.compare(out=folder, **COMMON | STUDIES[name])
+    assert "A new --out folder can use them" in caplog.text
+    # The folder now has format 2.
+    stairwise.compare(config=folder / "study.toml", out=folder, metric="mae")
+    assert skipped(folder) == [3, 10, 20]
+    assert "labelled" in stairwise.report(folder, gallery=2).read_text(encoding="utf-8")
+
+    fresh = stairwise.compare(config=folder / "study.toml", out=folder.with_name("fresh"))
+    assert skipped(fresh.folder) == [20]
+
+
+@pytest.mark.parametrize("name", [SKIPPING_STUDY])
+def test_a_damaged_list_of_skipped_rows_is_named(folder, name):
+    (folder / "skipped.csv").write_text("")
+    with pytest.raises(stairwise.StairwiseError, match=r"skipped\.csv .* is damaged"):
+        stairwise.compare(out=folder, **COMMON | STUDIES[name])

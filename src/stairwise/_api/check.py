@@ -16,6 +16,7 @@ from stairwise._options.help import documents
 from stairwise._study.data import StudyData, read_study_data
 from stairwise._study.options import study_options
 from stairwise._study.request import Request, SheetLike, read_request
+from stairwise._study.workspace import Workspace
 
 log = logging.getLogger("stairwise")
 
@@ -77,7 +78,10 @@ def check(
 
 def read_and_warn(request: Request, *, list_all: bool = False) -> StudyData:
     """Read the data, and log its warnings and its first skipped rows, or all of them."""
-    data = read_study_data(request.sheet, request.options, has_test=request.has_test)
+    excluded = Workspace(request.out).excluded_rows() if request.out else []
+    data = read_study_data(
+        request.sheet, request.options, has_test=request.has_test, excluded=excluded
+    )
     for warning in data.warnings:
         log.warning("%s", warning)
     reasons = list(data.skipped.values())

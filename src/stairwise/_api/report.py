@@ -46,9 +46,10 @@ def write_documents(study: Saved, data: StudyData | None, *, gallery: int) -> Pa
 
 
 def _original_data(study: Saved) -> StudyData:
-    key = Workspace(study.folder).stored_key()
+    workspace = Workspace(study.folder)
+    key = workspace.stored_key()
     if study.sheet and key:
-        data = read_study_data(study.sheet, study.options)
+        data = read_study_data(study.sheet, study.options, excluded=workspace.excluded_rows())
         if data.hashes.items() <= key.data.items():
             return data
     raise StairwiseError(

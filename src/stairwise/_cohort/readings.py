@@ -53,6 +53,11 @@ class Readings:
     def has_ranges(self) -> bool:
         return bool((self.ends[..., 0] != self.ends[..., 1]).any())
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether they say no more than one rank for each label does."""
+        return not self.is_range.any() and not any(each.readers for each in self.columns.values())
+
     def exact(self, target: int) -> np.ndarray:
         """Return a target's ranks (cases, readers), with -1 for a skipped reading or a range."""
         low, high = np.moveaxis(self.ends[:, target], -1, 0)
@@ -124,5 +129,4 @@ def read_readings(
             ends[is_unread, index, 0] = own[is_unread]
     result = Readings(ends, reference, columns)
     ranks = np.where(result.is_range, MISSING, reference[..., 0])
-    is_plain = not result.is_range.any() and not any(each.readers for each in columns.values())
-    return scales, ranks, None if is_plain else result
+    return scales, ranks, None if result.is_plain else result

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -32,7 +32,10 @@ from stairwise._options import LabelOptions, SplitOptions
 from stairwise._ordinal.metrics.weights import cost_matrices
 from stairwise._sheets.dates import parse_moment, parse_times
 from stairwise._sheets.sheet import Sheet
+from stairwise._study.format1 import LATE_ROW
 from stairwise._study.options import StudyOptions
+
+EXCLUDED = "An earlier release left these rows out of this study. A new --out folder can use them:"
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,9 +99,16 @@ class StudyData:
 
 
 def read_study_data(
-    source: Path | pd.DataFrame, options: StudyOptions, *, has_test: bool = True
+    source: Path | pd.DataFrame,
+    options: StudyOptions,
+    *,
+    has_test: bool = True,
+    excluded: Sequence[int] = (),
 ) -> StudyData:
-    """Read everything, raise all faults together, and cut the split."""
+    """Read everything, raise all faults together, and cut the split.
+
+    The `excluded` rows count as faulty, whatever they hold.
+    """
     sheet, options = _open(source, options)
     split, is_grouped = options.split, bool(options.labels.group)
     reading = Reading(sheet, options.sheet, cache=cache_root(options.runtime.cache))
@@ -114,6 +124,8 @@ def read_study_data(
             sheet, cohort.groups, sides, problems, noun=options.input.noun, named=is_grouped
         )
     times, test_start = _read_times(reading, split) if has_test else (None, None)
+    for row in np.intersect1d(sheet.cases, np.array(excluded, dtype=int)).tolist():
+        problems.add(EXCLUDED, sheet.where(row), row=row)
 
     exclusions = list(problems.kinds_by_row().values())
     skipped = rows_to_skip(problems, len(sheet.cases), allowed=options.labels.skip_bad_rows)
@@ -129,8 +141,7 @@ def read_study_data(
         share = float(split.test)
         sides = split_by_time(times[rows], cohort.groups[rows], share=share, start=test_start)
         if late := rows[sides == ""].tolist():
-            reason = "dates from the test period, but its group was seen before"
-            skipped |= {row: f"{sheet.where(row)}: {reason}." for row in late}
+            skipped |= {row: f"{sheet.where(row)}: {LATE_ROW}." for row in late}
             exclusions += ["Rows of the test period whose group was seen before it." for _ in late]
             warnings.append(
                 f"Rows of the test period left out because their group was seen before it: "
@@ -139,6 +150,8 @@ def read_study_data(
         rows, sides = rows[sides != ""], sides[sides != ""]
     if len(rows) < len(sheet):
         cohort, annotations = cohort.select(rows), annotations.select(rows)
+    if cohort.readings and cohort.readings.is_plain:
+        cohort = replace(cohort, readings=None)
 
     partitions = make_partitions(
         cohort.ranks, cohort.groups, split, options.training.seed, sides=sides, test=has_test

@@ -1,10 +1,14 @@
-"""Migrate a format-1 study.toml, which listed the user's choices and all defaults together."""
+"""Read what a study of format 1 stored. Its study.toml lists choices and defaults together."""
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
+
+from stairwise._errors import StairwiseError
+from stairwise._sheets.writing import read_table
 
 # Every format-1 study.toml has all of these keys, whether or not they applied.
 DEFAULTS = {
@@ -40,6 +44,7 @@ TABLES = (
 )
 # The file does not say which of these the user chose, so they count as defaults of its mode.
 RECIPE = ("epochs", "batch_size", "lr", "weight_decay", "optimizer", "schedule", "patience")
+LATE_ROW = "dates from the test period, but its group was seen before"
 
 
 def is_whole_table(name: str, table: pd.DataFrame, combinations: int, targets: int) -> bool:
@@ -54,6 +59,24 @@ def is_whole_table(name: str, table: pd.DataFrame, combinations: int, targets: i
     if name == "results":
         return bool(table["target"].iloc[-1] == "(mean)")
     return rows.nunique() == 1
+
+
+def faulty_rows(folder: Path) -> list[int]:
+    """List the rows that a study left out as faulty. A later release may be able to read them."""
+    if not (folder / "skipped.csv").is_file():
+        return []
+    try:
+        skipped = read_table(folder / "skipped.csv", ["reason"])
+        # Rows that a split by time left out still count when that split is cut again.
+        faulty = skipped.loc[~skipped["reason"].str.contains(LATE_ROW, regex=False), "row"]
+        # The list can date from an earlier attempt in this folder, whose rows were then mended.
+        used = read_table(folder / "splits.csv", [])["row"]
+        return faulty[~faulty.isin(used)].astype(int).tolist()
+    except (OSError, ValueError, KeyError):
+        raise StairwiseError(
+            f"skipped.csv or splits.csv in {folder} is damaged. Restore it, or give --out a new "
+            "folder."
+        ) from None
 
 
 def separate_defaults(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:

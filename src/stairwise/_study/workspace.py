@@ -15,6 +15,7 @@ from pydantic import BaseModel
 
 from stairwise._errors import StairwiseError
 from stairwise._files import PARTIAL, sweep, write_text
+from stairwise._study import format1
 from stairwise._study.settings_file import FORMAT
 
 TRAININGS, PLAN, LOCK = "trainings", "plan.json", ".lock"
@@ -65,6 +66,13 @@ class Workspace:
         return (
             not any(self.trainings.glob("*/*/outer*")) and not (self.out / "results.csv").exists()
         )
+
+    def excluded_rows(self) -> list[int]:
+        """List the rows that must stay out, because trainings begun in format 1 went without."""
+        if not (self.trainings / PLAN).is_file() or self.is_untrained():
+            return []
+        key = self.stored_key()
+        return format1.faulty_rows(self.out) if key and not key.prefers_simpler else []
 
     def clear(self) -> None:
         for folder in filter(Path.is_dir, self.trainings.iterdir()):
