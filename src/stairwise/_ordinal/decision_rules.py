@@ -74,11 +74,13 @@ class DecisionRules:
         costs: Any = None,
         groups: np.ndarray | None = None,
         readings: np.ndarray | None = None,
+        repeats: int = 1,
     ) -> DecisionRules:
         """Fit on out-of-fold `outputs` (rows, width). Rows of rank -1 are skipped.
 
         Given `readings` (rows, readers, 2), the probabilities are calibrated to those, and so say
-        what one reader would answer. The decoders and the interval still aim at `ranks`.
+        what one reader would answer. The decoders and the interval still aim at `ranks`. Each
+        case has `repeats` rows, from trainings with different seeds.
         """
         costs = None if costs is None else level_matrix(costs, num_levels, "--costs")
         known = ranks >= 0
@@ -96,7 +98,7 @@ class DecisionRules:
             scale=scaling.scale,
             shift=scaling.shift,
             floor=scaling.floor,
-            interval_mass=conformal.fit_mass(p, ranks, coverage),
+            interval_mass=conformal.fit_mass(p, ranks, coverage, repeats),
             prior=(truth.sum(axis=0) / max(len(ranks), 1)).tolist(),
             ratios={
                 name: fit_ratio(p, truth, disagreement(num_levels, weights)) if len(p) else 0.0

@@ -93,6 +93,7 @@ def rank_candidates(
                 costs=costs[target],
                 groups=groups,
                 readings=cohort.ends(column)[positions] if cohort.readings else None,
+                repeats=data.options.training.repeats,
             )
             for column, (target, scale) in enumerate(cohort.scales.items())
         }

@@ -98,3 +98,11 @@ def test_too_few_rows_give_the_whole_scale():
     p = np.tile([1.0, 0, 0], (8, 1))
     low, high = conformal.bounds(p, conformal.fit_mass(p, np.zeros(8, dtype=int), 0.9))
     assert (high - low == 2).all()
+
+
+@pytest.mark.parametrize("cases", [8, 20, 47])
+def test_repeated_trainings_do_not_count_as_more_cases(cases):
+    logits, ranks = draw(cases, 5)
+    p = softmax(logits, axis=1)
+    repeated = conformal.fit_mass(np.tile(p, (3, 1)), np.tile(ranks, 3), 0.9, repeats=3)
+    assert repeated == conformal.fit_mass(p, ranks, 0.9)

@@ -7,11 +7,16 @@ import math
 import numpy as np
 
 
-def fit_mass(probabilities: np.ndarray, ranks: np.ndarray, coverage: float) -> float:
-    """Find the least probability mass at which intervals cover `coverage` of new true levels."""
+def fit_mass(
+    probabilities: np.ndarray, ranks: np.ndarray, coverage: float, repeats: int = 1
+) -> float:
+    """Find the least probability mass at which intervals cover `coverage` of new true levels.
+
+    Each case has `repeats` rows. They are no new cases, so the margin for a small sample stays.
+    """
     rows = len(ranks)
     # Round before the ceiling, because 0.07 * 100 is slightly above 7 in floating point.
-    needed = max(1, math.ceil(round((rows + 1) * coverage, 9)))
+    needed = repeats * max(1, math.ceil(round((rows / repeats + 1) * coverage, 9)))
     if needed > rows:
         return 1.0
     scores = _mass_before(probabilities)[np.arange(rows), ranks]
