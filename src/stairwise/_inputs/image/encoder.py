@@ -15,7 +15,7 @@ from torch.nn import functional
 from stairwise._errors import StairwiseError
 from stairwise._inputs.base import Values
 from stairwise._inputs.encoder import Batch, Encoder, Source
-from stairwise._inputs.image import trunks
+from stairwise._inputs.image import store, trunks
 from stairwise._inputs.image.augment import Augmentation
 from stairwise._inputs.image.values import ImageValues
 
@@ -67,8 +67,10 @@ class ImageEncoder(Encoder):
             return (torch.from_numpy(pixels.take(rows, self.config["channels"])),)
 
         # A user's module can change while its weights stay, so its embeddings are not kept.
-        own = self.config["trunk"]["library"] == "own"
-        return Source(len(images), take, None if own else list(images.keys))
+        if self.config["trunk"]["library"] == "own":
+            return Source(len(images), take, None)
+        # An embedding is out of date as soon as its file decodes to other pixels.
+        return Source(len(images), take, [f"{key}/{store.RECIPE}" for key in images.keys])
 
     def augment(self, batch: Batch, generator: torch.Generator) -> Batch:
         augmentation = Augmentation(**self.config["augmentation"])

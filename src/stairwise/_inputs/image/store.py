@@ -38,7 +38,7 @@ FACTS = np.dtype(
 is the bit depth that was guessed (or 0), and `constant` says that all pixels have the same value.
 """
 
-_RECIPE = 3  # Raise this whenever a file would give other pixels or facts than before.
+RECIPE = 3  # Raise this whenever a file would give other pixels or facts than before.
 _SHARD_BYTES = 64 * 2**20
 _SHARD_ROWS = 4096
 _MAX_THREADS = 16
@@ -50,7 +50,7 @@ class ImageStore:
     """Cached images of one side length. An image's key is the SHA-256 of its file."""
 
     def __init__(self, root: Path, side: int) -> None:
-        recipe = {"recipe": _RECIPE, "side": side}
+        recipe = {"recipe": RECIPE, "side": side}
         self.side = side
         self.pixels = RowCache(root, "images", recipe, np.uint16)
         self.facts = RowCache(root, "image-facts", recipe, np.uint8)

@@ -84,7 +84,7 @@ def _nifti_slices(content: bytes, window: Window | None) -> Iterator[np.ndarray]
 
     stream: io.BufferedIOBase = io.BytesIO(content)
     if content[:2] == GZIP_MAGIC:
-        stream = gzip.GzipFile(fileobj=io.BytesIO(content))
+        stream = gzip.GzipFile(fileobj=stream)
     start = stream.read(nibabel.Nifti2Header.sizeof_hdr)
     if not is_nifti(start):
         raise ImageError("it is gzipped, but is not NIfTI; unpack it")
