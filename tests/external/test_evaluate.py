@@ -93,6 +93,12 @@ def test_either_a_known_row_or_a_known_patient_is_enough(study, grades, away, tm
             stairwise.evaluate(study.folder / "model", sheet, out=tmp_path)
 
 
+def test_one_known_case_is_not_counted_out_of_one(study, grades, away, caplog):
+    trained = grades[grades["stairwise_split"] == "val"][list(away)].head(1)
+    stairwise.predict(study.folder / "model", trained)
+    assert "The model was trained on this row or patient" in caplog.text
+
+
 def test_a_table_model_on_its_own_says_what_it_cannot_check(study, home, tmp_path, caplog, no_page):
     model = shutil.copytree(study.folder / "model", tmp_path / "shared-model")
     assert "home-1" not in (model / "model.json").read_text()

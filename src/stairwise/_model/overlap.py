@@ -41,6 +41,8 @@ class Overlap:
             "the id of a training patient": (self.same_id & ~self.same_input).sum(),
         }
         reasons = " and ".join(f"{count:,} with {what}" for what, count in counts.items() if count)
+        if len(self.same_id) == 1:
+            return f"The model was trained on this {noun} or patient, so its grade proves nothing."
         return (
             f"The model was trained on {len(self.cases):,} of these {len(self.same_id):,} cases "
             f"({reasons}), so their grades are better than those of new cases."

@@ -115,7 +115,7 @@ def _training(findings: Findings) -> Iterator[str]:
     yield from dict.fromkeys(sentences)
     yield _recipe(findings)
     if options.training.class_weight:
-        yield "Levels were weighed equally in the loss."
+        yield "Levels were weighed equally in the loss of each network."
 
 
 def _recipe(findings: Findings) -> str:
