@@ -30,7 +30,7 @@ def bare_pass(folder):
 
 def main():
     folder = knee_folder(__doc__)
-    bare = bare_pass(folder)
+    before = bare_pass(folder)
     study = [folder / "labels.csv", "--image=image", "--target=kl", "--group=patient"]
     study += ["--backbone=resnet18", "--size=128", "--device=cpu"]
     with tempfile.TemporaryDirectory() as scratch:
@@ -38,6 +38,8 @@ def main():
             command("compare", *study, f"--cache={scratch}/cache", f"--out={scratch}/{name}")[0]
             for name in ("cold", "warm")
         )
+    # A shared machine's speed drifts, so the bare pass is timed on both sides of the studies.
+    bare = (before + bare_pass(folder)) / 2
     print(hardware())
     ratio("Frozen study, cold cache", cold, "bare pass", bare, "s", "at most 1.6")
     ratio("Frozen study, warm cache", warm, "bare pass", bare, "s", "at most 0.8")

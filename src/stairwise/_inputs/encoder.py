@@ -29,6 +29,7 @@ class Source:
         notes: Warnings about the preparation, such as how many texts were truncated.
         order: All positions, sorted so that neighbours make cheap batches.
         items_per_case: The mean number of images in a case, by which batches must be smaller.
+        pixels: The area of one image as the network sees it. Larger ones go in smaller batches.
     """
 
     rows: int
@@ -37,6 +38,7 @@ class Source:
     notes: tuple[str, ...] = ()
     order: np.ndarray | None = None
     items_per_case: int = 1
+    pixels: int = 1
 
 
 class Covariate(NamedTuple):

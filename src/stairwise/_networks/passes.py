@@ -19,6 +19,10 @@ from stairwise._networks.watching import announce_batch
 
 log = logging.getLogger("stairwise")
 
+BATCH, CUDA_BATCH = 32, 128
+# On a CPU, a pass is faster if the feature maps of a batch fit in the processor's cache.
+PIXELS_PER_THREAD = 4 * 128**2
+
 
 def choose_device(name: str, *, worker: int = 0) -> torch.device:
     """Return the named device. With no index given, a cluster's workers take the GPUs in turn."""
@@ -84,6 +88,12 @@ def batches(source: Source, parts: Iterable[np.ndarray], device: torch.device) -
             yield to_device(ahead.popleft())
 
 
+def _batch_items(source: Source, device: torch.device) -> int:
+    if device.type != "cpu":
+        return CUDA_BATCH if device.type == "cuda" else BATCH
+    return min(torch.get_num_threads() * max(PIXELS_PER_THREAD // source.pixels, 2), BATCH)
+
+
 @torch.no_grad()
 def apply(
     module: nn.Module,
@@ -94,7 +104,7 @@ def apply(
 ) -> Tensor:
     """Run a module in evaluation mode. The rows are the result's second axis from the end."""
     module.eval()
-    size = max((128 if device.type == "cuda" else 32) // source.items_per_case, 1)
+    size = max(_batch_items(source, device) // source.items_per_case, 1)
     order = np.arange(len(rows))
     if source.order is not None:
         order = np.argsort(np.argsort(source.order)[rows], kind="stable")

@@ -66,11 +66,11 @@ class ImageEncoder(Encoder):
         def take(rows: np.ndarray) -> Batch:
             return (torch.from_numpy(pixels.take(rows, self.config["channels"])),)
 
-        # A user's module can change while its weights stay, so its embeddings are not kept.
-        if self.config["trunk"]["library"] == "own":
-            return Source(len(images), take, None)
         # An embedding is out of date as soon as its file decodes to other pixels.
-        return Source(len(images), take, [f"{key}/{store.RECIPE}" for key in images.keys])
+        keys = [f"{key}/{store.RECIPE}" for key in images.keys]
+        # A user's module can change while its weights stay, so its embeddings are not kept.
+        own = self.config["trunk"]["library"] == "own"
+        return Source(len(images), take, None if own else keys, pixels=self.config["size"] ** 2)
 
     def augment(self, batch: Batch, generator: torch.Generator) -> Batch:
         augmentation = Augmentation(**self.config["augmentation"])

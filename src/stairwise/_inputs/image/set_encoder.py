@@ -57,6 +57,7 @@ class SetEncoder(Encoder):
             take,
             order=np.argsort(-members.counts, kind="stable"),
             items_per_case=max(len(sets.images) // max(len(sets), 1), 1),
+            pixels=config["size"] ** 2,
         )
 
     def forward(self, images: Tensor, roles: Tensor) -> Tensor:
