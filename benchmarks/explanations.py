@@ -77,7 +77,8 @@ def shuffle_weights(model):
 
 def measure_markers(names, out):
     training = plant_markers(out / "training", patients=150, seed=0)
-    test = plant_markers(out / "test", patients=50, seed=2)[:TEST_IMAGES].query("level > 0")
+    # The maps' constants were chosen on the images of the seeds 1 and 2.
+    test = plant_markers(out / "test", patients=50, seed=3)[:TEST_IMAGES].query("level > 0")
     for name in names:
         options = {"image": "image", "target": "level", "folds": 2, "device": "cpu"} | MODELS[name]
         model = stairwise.fit(training, out=out / name, **options)

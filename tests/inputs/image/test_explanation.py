@@ -11,7 +11,7 @@ from PIL import Image
 from torch import nn
 
 import stairwise
-from stairwise._inputs.image.encoder import ImageEncoder
+from stairwise._inputs.image.encoder import ImageEncoder, own_trunk
 from stairwise._inputs.image.trunks import rebuild_trunk
 from stairwise._model.scorer import scorer_of
 
@@ -136,3 +136,26 @@ def test_fine_tuned_networks_get_maps_from_gradients(model, marked, architecture
     assert maps.shape == (1, 2, 128, 128)
     assert (np.ptp(maps, axis=(2, 3)) > 0).all()
     assert not any(part._forward_hooks or part._forward_pre_hooks for part in network.modules())
+
+
+@pytest.mark.parametrize("ceiling", [np.inf, 0.4], ids=["unsure", "sure"])
+def test_the_peak_is_the_middle_of_a_bright_patch_at_the_border(model, tmp_path, ceiling):
+    """The score adds up the patches' brightness over 0.2. Past its ceiling, it falls a little."""
+    pixels = np.zeros((128, 128), np.uint8)
+    pixels[48:64, :16] = 255
+    Image.fromarray(pixels).save(tmp_path / "patch.png")
+    patches = nn.Conv2d(1, 1, 16, stride=16)
+    nn.init.constant_(patches.weight, 1 / 16**2)
+    nn.init.constant_(patches.bias, -0.2)
+    trunk = own_trunk(nn.Sequential(patches, nn.ReLU(), nn.Flatten()), 1)
+    config = {"frozen": False, "grids": [1], "channels": 1, "size": 128, "side": 128}
+    encoder = ImageEncoder(trunk, config | {"trunk": trunk.description})
+
+    def traced_ranks(values):
+        brightness = encoder(*encoder.prepare(values, None).take(np.arange(1)))
+        total = brightness.sum(dim=1, keepdim=True)
+        return total.clamp(max=ceiling) - 0.01 * total
+
+    cases = pd.DataFrame({"image": [str(tmp_path / "patch.png")]})
+    ((heat,),) = maps_of(model, cases, network=encoder, traced_ranks=traced_ranks, ranks=None)
+    assert np.unravel_index(heat.argmax(), heat.shape) == pytest.approx((55.5, 7.5), abs=2)

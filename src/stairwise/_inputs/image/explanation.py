@@ -25,9 +25,14 @@ LARGEST_MAP = 224
 # These three are standard deviations of Gaussians, as shares of the image's side.
 IMAGE_BLUR = 1 / 8
 GRADIENT_BLUR = 1 / 8
-MAP_BLUR = 1 / 40
+MAP_BLUR = 1 / 30
+# A confident fine-tuned network has only noise for a gradient at the image itself. Its gradients
+# are therefore averaged over copies that are blurred by these shares, as in integrated gradients.
+PATH = (1 / 8, 3 / 8, 5 / 8, 7 / 8)
 LEAST_LAYER_SIDE = 4
 OCCLUSION_GRID = 8
+# Interpolation halves a region's mask at its edge. This restores it, so that the fade lies outside.
+MASK_GAIN = 2
 
 GRAD_CAM = (
     "The heat maps are a form of Grad-CAM: the network's features of the image, less those of a "
@@ -50,11 +55,17 @@ class BlurredCopies(ImageValues):
         copies = image.select(np.zeros(len(blurred), int))
         return cls(**vars(copies), blurred=blurred)
 
+    @classmethod
+    def evenly(cls, image: ImageValues, share: float) -> BlurredCopies:
+        """Make one copy that has gone this share of the way to being blurred."""
+        return cls.of(image, np.full((1, 1, 1), share / MASK_GAIN))
+
     def pixels(self, side: int, cache: Path | None) -> Pixels:
         sharp = super().pixels(side, cache).take(np.array([0]), self.facts["channels"][0])[0]
         soft = gaussian_filter(sharp.astype(np.float32), IMAGE_BLUR * side, axes=(1, 2))
         # A region fades out at its edges, which a network would otherwise take for a finding.
-        masks = (2 * _resize(torch.from_numpy(self.blurred).float(), side)).clamp(max=1).numpy()
+        regions = _resize(torch.from_numpy(self.blurred).float(), side)
+        masks = (MASK_GAIN * regions).clamp(max=1).numpy()
         copies = [np.rint(sharp + mask * (soft - sharp)).astype(np.uint16) for mask in masks]
         return Pixels(cast(CachedArrays, copies), side)
 
@@ -74,28 +85,44 @@ class ImageExplainer(Explainer):
                 maps = self._grad_cam(image, scorer, scorer.network, side)
             if maps is None:
                 maps, method = _occlusion(image, scorer, side), OCCLUSION
-            smooth = gaussian_filter(maps.numpy(), MAP_BLUR * side, axes=(1, 2))
+            # Nothing beyond the border has weight. Reflecting there would pull peaks towards it.
+            smooth = gaussian_filter(maps.numpy(), MAP_BLUR * side, mode="constant", axes=(1, 2))
             yield [HeatMap(smooth, method, *image.preview(0))]
 
     def _grad_cam(
         self, image: ImageValues, scorer: Scorer, network: nn.Module, side: int
     ) -> Tensor | None:
         """Return maps (targets, side, side), or None if no gradient reaches a feature map."""
-        blurred = BlurredCopies.of(image, np.ones((1, 1, 1), bool))
+
+        def trace(values: ImageValues) -> tuple[list[TrunkPass], tuple[Tensor, ...]]:
+            with torch.enable_grad(), recording(network) as passes:
+                return passes, scorer.traced_ranks(values)[0].unbind()
+
+        blurred = BlurredCopies.evenly(image, 1)
         with torch.no_grad(), recording(network) as references:
             scorer.traced_ranks(blurred)
-        with torch.enable_grad(), recording(network) as passes:
-            ranks = scorer.traced_ranks(image)[0].unbind()
+        passes, ranks = trace(image)
         if not ranks[0].requires_grad:
             return None
-        sharp, soft = (self._grey(each) for each in (image, blurred))
-        maps = []
-        for own, reference in zip(passes, references, strict=True):
-            mirrored = _is_mirrored(own.images - reference.images, sharp - soft)
-            for layer in _choose_layers(own, ranks[0]):
-                cams = _weigh_change(own, reference, layer, ranks)
-                cams = _spread(cams, own, side)
-                maps.append(torch.where(mirrored[:, None, None], cams.flip(-1), cams).sum(dim=1))
+        places = [
+            (call, layer)
+            for call, own in enumerate(passes)
+            for layer in _choose_layers(own, ranks[0])
+        ]
+        if not places:
+            return None
+        if all(own.is_frozen for own in passes):
+            path = [_gradients(passes, ranks, places)]
+        else:
+            path = [_gradients(*trace(BlurredCopies.evenly(image, each)), places) for each in PATH]
+
+        detail, maps = self._grey(image) - self._grey(blurred), []
+        for (call, layer), *gradients in zip(places, *path, strict=True):
+            own, reference = passes[call], references[call]
+            cams = _weigh_change(own, reference, layer, torch.stack(gradients).mean(dim=0))
+            cams = _spread(cams, own, side)
+            mirrored = _is_mirrored(own.images - reference.images, detail)
+            maps.append(torch.where(mirrored[:, None, None], cams.flip(-1), cams).sum(dim=1))
         # Boosted trees are a module too, but have no gradient.
         return torch.stack(maps).sum(dim=0) if any(each.any() for each in maps) else None
 
@@ -118,23 +145,33 @@ def _choose_layers(trunk_pass: TrunkPass, rank: Tensor) -> list[int]:
     for layer, side in reversed(sides.items()):
         is_new = side >= LEAST_LAYER_SIDE and side not in chosen
         # Where a transformer reads only its class token, the last block's patches affect nothing.
-        if is_new and _gradient(rank, trunk_pass.layers[layer]).any():
+        if is_new and _gradients([trunk_pass], (rank,), [(0, layer)])[0].any():
             chosen[side] = layer
     return list(chosen.values())
 
 
-def _weigh_change(
-    own: TrunkPass, reference: TrunkPass, layer: int, ranks: tuple[Tensor, ...]
-) -> Tensor:
+def _gradients(
+    passes: list[TrunkPass], ranks: tuple[Tensor, ...], places: list[tuple[int, int]]
+) -> list[Tensor]:
+    """Give the ranks' gradients at each layer: (targets, images, channels, side, side)."""
+    layers = [passes[call].layers[layer] for call, layer in places]
+    by_target = [
+        torch.autograd.grad(rank, layers, retain_graph=True, materialize_grads=True)
+        for rank in ranks
+    ]
+    return [
+        torch.stack([cast(Tensor, as_grid(each)) for each in gradients]).cpu()
+        for gradients in zip(*by_target, strict=True)
+    ]
+
+
+def _weigh_change(own: TrunkPass, reference: TrunkPass, layer: int, gradients: Tensor) -> Tensor:
     """Weigh a layer's change by each rank's gradient: (targets, images, side, side)."""
     change = cast(Tensor, as_grid(own.layers[layer] - reference.layers[layer])).detach().cpu()
-    cams = []
-    for rank in ranks:
-        gradient = _gradient(rank, own.layers[layer]).cpu()
-        if own.is_frozen:
-            gradient = torch.from_numpy(np.stack([_denoise(each) for each in gradient.numpy()]))
-        cams.append((change * gradient).sum(dim=1))
-    return torch.stack(cams)
+    weights = gaussian_filter(gradients.numpy(), GRADIENT_BLUR * change.shape[-1], axes=(3, 4))
+    if own.is_frozen:
+        weights = np.array([[_denoise(each) for each in target] for target in weights])
+    return (change * torch.from_numpy(weights)).sum(dim=2)
 
 
 def _denoise(gradient: np.ndarray) -> np.ndarray:
@@ -143,8 +180,8 @@ def _denoise(gradient: np.ndarray) -> np.ndarray:
     Heads weigh each cell of a grid on its own, which makes their gradient noisy. Grad-CAM's
     average over the image would remove that noise too, but could not tell left from right.
     """
-    smooth = gaussian_filter(gradient, GRADIENT_BLUR * gradient.shape[-1], axes=(1, 2))
-    pattern, strength, places = randomized_svd(smooth.reshape(len(smooth), -1), 1, random_state=0)
+    flat = gradient.reshape(len(gradient), -1)
+    pattern, strength, places = randomized_svd(flat, 1, random_state=0)
     return (strength * pattern @ places).reshape(gradient.shape)
 
 
@@ -157,11 +194,6 @@ def _spread(cams: Tensor, trunk_pass: TrunkPass, side: int) -> Tensor:
     enlarged = functional.interpolate(cams, (seen, seen), mode="bilinear") / stride**2
     centred = functional.pad(enlarged[..., shift:, shift:], (0, shift, 0, shift), mode="replicate")
     return functional.pad(centred, (margin, margin, margin, margin))
-
-
-def _gradient(rank: Tensor, states: Tensor) -> Tensor:
-    (gradient,) = torch.autograd.grad(rank, states, retain_graph=True, materialize_grads=True)
-    return cast(Tensor, as_grid(gradient))
 
 
 def _is_mirrored(seen: Tensor, detail: Tensor) -> Tensor:
