@@ -5,9 +5,14 @@
 Each set is one study with `--test all --metric mae`. The peers read its splits.csv. As the
 study does, a peer trains one model per inner fold, chooses among its settings by the
 validation rows, and averages the folds' models on the outer test rows.
+
+The peer AutoGluon is run only if --peers names it. It is large, and narrows the versions of pandas
+and scikit-learn, so install "autogluon.tabular[lightgbm,catboost,xgboost]" in an environment of
+its own. It has the same outer folds, but draws its own inner ones.
 """
 
 import argparse
+import tempfile
 import warnings
 from pathlib import Path
 
@@ -30,6 +35,7 @@ SETS = {
     "white-wine": ("wine-quality/winequality-white.csv", range(3, 10)),
 }
 SHOWN = ["condor", "proportional-odds", "boosting", "blend"]
+AUTOGLUON_SECONDS = 45  # For each fit, of which an outer fold has two.
 
 
 def encoded(model, *numeric_steps):
@@ -102,6 +108,42 @@ def outer_predictions(candidates, inputs, ranks, splits, levels):
     return predicted
 
 
+def autogluon_predictions(inputs, ranks, splits, levels):
+    """Fit it as a regressor and as a classifier, and keep the better one out of fold."""
+    from autogluon.tabular import TabularPredictor
+
+    def grades(values):
+        if values.ndim == 1:
+            return decode(values.to_numpy()[:, None], levels)
+        probabilities = values.reindex(columns=range(levels), fill_value=0).to_numpy()
+        return decode(probabilities.cumsum(axis=1), levels)
+
+    predicted = np.full(len(ranks), -1)
+    for _, outer in splits.groupby("outer"):
+        test = outer.loc[outer["split"] == "test", "row"].unique()
+        train = inputs.assign(rank=ranks).iloc[np.setdiff1d(outer["row"], test)]
+        lowest = np.inf
+        for problem, metric in (("regression", "mean_absolute_error"), ("multiclass", "log_loss")):
+            with tempfile.TemporaryDirectory() as scratch:
+                model = TabularPredictor("rank", problem, metric, path=scratch, verbosity=0).fit(
+                    train,
+                    time_limit=AUTOGLUON_SECONDS,
+                    num_bag_folds=outer["fold"].nunique(),
+                    ag_args_ensemble={"fold_fitting_strategy": "sequential_local"},
+                )
+                if problem == "regression":
+                    held_out, tested = model.predict_oof(), model.predict(inputs.iloc[test])
+                else:
+                    held_out = model.predict_proba_oof()
+                    tested = model.predict_proba(inputs.iloc[test])
+            # The classifier leaves out the rows of rare levels. They count as given the median.
+            given = pd.Series(grades(held_out), held_out.index)
+            given = given.reindex(train.index, fill_value=int(train["rank"].median()))
+            if (error := (given - train["rank"]).abs().sum()) < lowest:
+                lowest, predicted[test] = error, grades(tested)
+    return predicted
+
+
 def measure(name, data, out, peers, **options):
     file, levels = SETS[name]
     frame = pd.read_csv(data / file, sep=";" if "wine" in name else ",")
@@ -134,7 +176,10 @@ def measure(name, data, out, peers, **options):
     inputs, ranks = frame.drop(columns=target), frame[target].map(levels.index).to_numpy()
     splits = pd.read_csv(out / "splits.csv")
     for peer in peers:
-        predicted = outer_predictions(PEERS[peer], inputs, ranks, splits, len(levels))
+        if peer == "AutoGluon":
+            predicted = autogluon_predictions(inputs, ranks, splits, len(levels))
+        else:
+            predicted = outer_predictions(PEERS[peer], inputs, ranks, splits, len(levels))
         kappa = stairwise.kappa(ranks, predicted, levels=range(len(levels)), weights="quadratic")
         yield {"model": peer, "mae": np.abs(predicted - ranks).mean(), "kappa-quadratic": kappa}
 
@@ -144,7 +189,7 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path, help="the folder of data sets")
     parser.add_argument("out", type=Path, help="a folder for the studies")
     parser.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS))
-    parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
+    parser.add_argument("--peers", nargs="+", choices=[*PEERS, "AutoGluon"], default=list(PEERS))
     parser.add_argument("--folds", type=int, default=5, help="the outer and the inner folds")
     parser.add_argument("--methods", help="the study's methods, if not the default ones")
     options = parser.parse_args()
