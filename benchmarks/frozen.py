@@ -10,6 +10,9 @@ import torch
 from harness import command, hardware, knee_folder, ratio
 from PIL import Image
 
+# The study sizes its batches for the processor, so the bare pass gets the faster of these.
+BATCH_SIZES = (8, 32)
+
 
 def bare_pass(folder):
     names = pd.read_csv(folder / "labels.csv")["image"]
@@ -20,11 +23,15 @@ def bare_pass(folder):
     network = timm.create_model("resnet18", pretrained=True, features_only=True, out_indices=(2, 3))
     network.eval()
     network.to(memory_format=torch.channels_last)
-    with torch.inference_mode():
-        network(images[:32])
-        began = time.perf_counter()
-        for batch in images.split(32):
-            network(batch)
+    return min(timed_pass(network, images, size) for size in BATCH_SIZES)
+
+
+@torch.inference_mode()
+def timed_pass(network, images, size):
+    network(images[:size])
+    began = time.perf_counter()
+    for batch in images.split(size):
+        network(batch)
     return time.perf_counter() - began
 
 
