@@ -79,10 +79,15 @@ class ExcelWorksheet:
 
 
 class CalamineWorksheet:
-    """A worksheet that calamine reads, with the methods of `ExcelWorksheet`."""
+    """A worksheet that calamine reads, with the methods of `ExcelWorksheet`.
 
-    def __init__(self, book: CalamineWorkbook, path: Path, title: str, is_visible: bool) -> None:
-        self._book, self._path, self._title, self.is_visible = book, path, title, is_visible
+    `ods` is the archive of an OpenDocument file, whose merged cells calamine does not give.
+    """
+
+    def __init__(
+        self, book: CalamineWorkbook, ods: zipfile.ZipFile | None, title: str, is_visible: bool
+    ) -> None:
+        self._book, self._ods, self._title, self.is_visible = book, ods, title, is_visible
 
     def rows(self, width: int | None = None) -> Iterator[list[object]]:
         from python_calamine import CellError
@@ -92,9 +97,8 @@ class CalamineWorksheet:
             yield [None if value == "" else value for value in values]
 
     def merged_ranges(self) -> list[tuple[Cell, Cell]]:
-        if self._is_ods:
-            with zipfile.ZipFile(self._path) as archive:
-                return in_ods(archive, self._title)
+        if self._ods:
+            return in_ods(self._ods, self._title)
         ranges = self._worksheet.merged_cell_ranges
         return [((top + 1, left), (bottom + 1, right)) for (top, left), (bottom, right) in ranges]
 
@@ -103,14 +107,7 @@ class CalamineWorksheet:
 
     @cached_property
     def _worksheet(self) -> CalamineSheet:
-        return self._book.get_sheet_by_name(self._title, load_merged_cells=not self._is_ods)
-
-    @cached_property
-    def _is_ods(self) -> bool:
-        if not zipfile.is_zipfile(self._path):
-            return False
-        with zipfile.ZipFile(self._path) as archive:
-            return "content.xml" in archive.namelist()
+        return self._book.get_sheet_by_name(self._title, load_merged_cells=not self._ods)
 
 
 Worksheet = ExcelWorksheet | CalamineWorksheet
@@ -125,13 +122,15 @@ def open_workbook(path: Path, *, values_only: bool) -> Iterator[dict[str, Worksh
     with reading_as(path, "a workbook"), warnings.catch_warnings(), path.open("rb") as file:
         # openpyxl warns of styles and validation rules, which do not affect the values.
         warnings.filterwarnings("ignore", module="openpyxl")
-        if zipfile.is_zipfile(file):
-            check_size(path, sum(part.file_size for part in zipfile.ZipFile(file).infolist()))
+        archive = zipfile.ZipFile(file) if zipfile.is_zipfile(file) else None
+        if archive:
+            check_size(path, sum(part.file_size for part in archive.infolist()))
         if values_only:
+            ods = archive if archive and "content.xml" in archive.namelist() else None
             file.seek(0)
             other, visible = CalamineWorkbook.from_filelike(file), SheetVisibleEnum.Visible
             yield {
-                sheet.name: CalamineWorksheet(other, path, sheet.name, sheet.visible == visible)
+                sheet.name: CalamineWorksheet(other, ods, sheet.name, sheet.visible == visible)
                 for sheet in other.sheets_metadata
             }
         else:
