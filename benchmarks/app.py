@@ -19,6 +19,8 @@ import numpy as np
 from harness import hardware, ratio
 from PIL import Image
 
+from stairwise._learners.finetune import FineTuner
+
 SMALL, LARGE, SIDE, LEVELS = 500, 50_000, 224, 3
 ROUNDS, WARM_UP = 60, 5
 # A reader looks at a case for longer than this.
@@ -106,7 +108,7 @@ def main():
         choices = {"mode": "finetune", "backbone": "resnet18", "size": "128", "test": "0.2"}
         post(small, "/study/start", name="a", **choices)
         try:
-            wait_for_study(small, lambda job: ">Training whole networks<" in job["html"])
+            wait_for_study(small, lambda job: f">{FineTuner.task}<" in job["html"])
             (busy,) = grade(small)
             wait_for_study(small, lambda job: job["isRunning"])
         finally:

@@ -22,6 +22,7 @@ from torchvision.transforms import v2
 import stairwise
 from stairwise._demo import LEVELS, draw_phantoms
 from stairwise._learners import network_loop
+from stairwise._learners.finetune import FineTuner
 from stairwise._learners.network_loop import mixed_precision
 
 BATCH, EPOCHS = 32, 3
@@ -33,7 +34,7 @@ def ours(sheet, folder, options):
 
     def listen(event):
         nonlocal done
-        if event.task != "Training whole networks" or not event.done:
+        if event.task != FineTuner.task or not event.done:
             return
         # The first step of each epoch follows the last one's validation and checkpoint.
         if done * EPOCHS >= len(ends) - 1e-9:
