@@ -25,6 +25,7 @@ STUDIES = {
     "knee-kl": {"target": "kl", "backbone": "resnet18", "size": 128},
     "cxr-ralo": {
         "target": "r1_extent_right,r1_extent_left,r1_opacity_right,r1_opacity_left",
+        "backbone": "resnet50",
         "flip": True,
     },
 }

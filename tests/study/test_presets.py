@@ -82,8 +82,8 @@ def test_best_tunes_one_backbone_and_blends_frozen_ones(phantom_sheet, image_opt
         phantom_sheet, **image_options | {"backbone": None, "preset": "best"}
     ).runs
     assert set(zip(runs["backbone"], runs["mode"], strict=True)) == {
-        ("resnet50", "finetune"),
-        ("resnet50", "frozen"),
+        ("resnet50.tv_in1k", "finetune"),
+        ("resnet50.tv_in1k", "frozen"),
         ("facebook/dinov2-small", "frozen"),
     }
 

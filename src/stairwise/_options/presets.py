@@ -39,8 +39,8 @@ PRESETS = {
 REFINEMENTS = frozenset({"warmup", "averaging", "zoom", "stem", "shared_by"})
 WARMUP, AVERAGING = 0.1, 0.1
 
-# In a short fine-tuning, torchvision's weights validate far better than timm's default ones.
-QUICK_RESNET = "resnet18.tv_in1k"
+# torchvision's weights validate better than timm's default ones: see docs/results.md.
+QUICK_RESNET, DEFAULT_RESNET = "resnet18.tv_in1k", "resnet50.tv_in1k"
 LADDERS: dict[str, tuple[dict[str, Any], ...]] = {
     "image": (
         {"backbone": QUICK_RESNET, "size": 128, "folds": 2},
@@ -48,9 +48,9 @@ LADDERS: dict[str, tuple[dict[str, Any], ...]] = {
         {"backbone": QUICK_RESNET, "size": 160, "folds": 3},
         {"backbone": QUICK_RESNET, "size": 224, "folds": 3},
         {"backbone": QUICK_RESNET, "size": 224, "folds": 5, "repeats": 2},
-        {"backbone": "resnet50", "size": 224, "folds": 5},
-        {"backbone": "resnet50", "size": 320, "folds": 5},
-        {"backbone": "resnet50", "size": 320, "folds": 5, "repeats": 3},
+        {"backbone": DEFAULT_RESNET, "size": 224, "folds": 5},
+        {"backbone": DEFAULT_RESNET, "size": 320, "folds": 5},
+        {"backbone": DEFAULT_RESNET, "size": 320, "folds": 5, "repeats": 3},
     ),
     "text": (
         {"backbone": "sentence-transformers/all-MiniLM-L6-v2", "folds": 2},
@@ -65,7 +65,7 @@ FROZEN_LADDERS: dict[str, tuple[dict[str, Any], ...]] = {
     "image": (
         {"backbone": "resnet18", "size": 128},
         {"backbone": "resnet18", "size": 224},
-        {"backbone": "resnet50", "size": 224},
+        {"backbone": DEFAULT_RESNET, "size": 224},
     ),
     "text": ({},),
 }
@@ -76,7 +76,8 @@ def frozen_companions(kind: str) -> list[str]:
     """List the backbones that `best` blends, frozen. The one that adds most comes first."""
     if kind != "image":
         return []
-    return ["facebook/dinov2-small", "resnet50"] if find_spec("transformers") else ["resnet50"]
+    others = ["facebook/dinov2-small"] if find_spec("transformers") else []
+    return [*others, DEFAULT_RESNET]
 
 
 def preset_options(name: str, kind: str, asked_mode: str | None) -> dict[str, Any]:

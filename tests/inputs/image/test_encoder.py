@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import timm
 import torch
+from huggingface_hub import hf_hub_download
 from scipy.stats import ks_2samp
 from timm.models._hub import save_for_hf
 from torchvision.transforms import InterpolationMode, RandomResizedCrop
@@ -125,13 +126,19 @@ def test_with_no_network_the_message_says_what_to_do(monkeypatch):
     ("name", "rate", "mode"),
     [
         (None, 2e-3, "frozen"),
-        (None, 1e-3, "finetune"),
+        (None, 5e-4, "finetune"),
+        ("resnet50", 1e-3, "finetune"),
         ("google/vit-base-patch16-224", 5e-5, "finetune"),
     ],
 )
-def test_the_papers_backbones_load_pretrained_and_train(
+def test_the_default_and_the_papers_backbones_load_pretrained_and_train(
     name, rate, mode, phantom_sheet, image_options, tmp_path, no_report
 ):
+    if name is None:
+        try:
+            hf_hub_download("timm/resnet50.tv_in1k", "model.safetensors")
+        except OSError:
+            pytest.skip("the default weights cannot be downloaded")
     sheet = pd.read_csv(phantom_sheet, keep_default_na=False).head(40)
     sheet["split"] = (
         sheet.groupby("patient").ngroup().mod(4).map({0: "test", 1: "val"}).fillna("train")
@@ -144,7 +151,7 @@ def test_the_papers_backbones_load_pretrained_and_train(
     )
     first, second = study.table("curves")["train_loss"]
     assert second < first
-    assert study._saved.options.training.lr == {name or "resnet50": rate}
+    assert study._saved.options.training.lr == {name or "resnet50.tv_in1k": rate}
     graded = stairwise.predict(tmp_path / "s" / "model", sheet, root=phantom_sheet.parent)
     assert graded["congestion_predicted"].notna().all()
 

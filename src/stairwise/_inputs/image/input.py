@@ -26,6 +26,7 @@ from stairwise._inputs.image.values import ImageSets, ImageValues
 from stairwise._notes import Note
 from stairwise._options import Mode, SheetOptions
 from stairwise._options.base import Accepts, Columns, Location, Names, option
+from stairwise._options.presets import DEFAULT_RESNET
 from stairwise._options.recipe import Recipe, for_image_heads
 from stairwise._sheets.bags import pool_rows
 from stairwise._sheets.folders import is_image_name
@@ -74,7 +75,7 @@ class ImageInput(Input):
 
     title = "Images"
     kind = selector = "image"
-    default_backbone = "resnet50"
+    default_backbone = DEFAULT_RESNET
     modes = ("frozen", "finetune")
     pretrained = True
     column_options = ("image", "bag", "box")
