@@ -127,6 +127,7 @@ def test_with_no_network_the_message_says_what_to_do(monkeypatch):
     [
         (None, 2e-3, "frozen"),
         (None, 5e-4, "finetune"),
+        ("resnet50", 2e-3, "frozen"),
         ("resnet50", 1e-3, "finetune"),
         ("google/vit-base-patch16-224", 5e-5, "finetune"),
     ],
