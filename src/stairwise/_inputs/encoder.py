@@ -84,6 +84,9 @@ class Encoder(nn.Module, ABC):
         """Return the encoder of `Values.items`."""
         return self
 
+    def keep_response(self) -> None:
+        """Answer as the pretrained network does, where the framework paper's changes would not."""
+
     def per_case(self, features: Tensor) -> Tensor:
         """Average the features of each case's items: (rows, width)."""
         return features

@@ -60,6 +60,21 @@ LADDERS: dict[str, tuple[dict[str, Any], ...]] = {
     ),
 }
 """By kind of input, the plans of --time-limit, cheapest first."""
+MANY_CASES = 5000
+_ATTO = {"backbone": "convnext_atto.d2_in1k", "size": 224, "epochs": 8}
+_TINY = {"backbone": "convnext_tiny.in12k_ft_in1k", "size": 224, "epochs": 8}
+LADDERS_FOR_MANY: dict[str, tuple[dict[str, Any], ...]] = {
+    "image": (
+        LADDERS["image"][0],
+        _ATTO | {"folds": 3},
+        _ATTO | {"folds": 5, "repeats": 2},
+        _ATTO | {"folds": 5, "repeats": 4},
+        _TINY | {"folds": 5, "repeats": 2},
+        _TINY | {"folds": 5, "repeats": 3, "size": 320},
+    )
+}
+"""The same from `MANY_CASES` training cases on. There a ConvNeXt learns more than a ResNet in the
+same time, and long trainings overfit, so the time goes to several short ones."""
 FOLDS_LADDER = ({"folds": 2}, {"folds": 3}, {"folds": 5})
 FROZEN_LADDERS: dict[str, tuple[dict[str, Any], ...]] = {
     "image": (

@@ -65,7 +65,11 @@ class Start:
                     return input.own_backbone(module, training, run.mode)
                 if parent:
                     return _continued_backbone(parent, source, input, training, run.mode)
-                return input.backbone(source, training, run.mode)
+                fresh = input.backbone(source, training, run.mode)
+            # Only the recipe of --preset paper, or of a repeated study, names a stem.
+            if run.mode == "finetune" and input.pretrained and "stem" not in run.recipe:
+                fresh.encoder.item_encoder().keep_response()
+            return fresh
 
         shared = backbone(data.partitions[0]) if input.pretrained else None
         backbones = {each.outer: shared or backbone(each) for each in data.partitions}

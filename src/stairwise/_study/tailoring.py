@@ -18,7 +18,14 @@ from stairwise._inputs.pretrained import public_name
 from stairwise._learners.base import Learner, Workload
 from stairwise._learners.finetune import FineTuner, closing_passes
 from stairwise._options import flag
-from stairwise._options.presets import FOLDS_LADDER, FROZEN_LADDERS, LADDERS, frozen_companions
+from stairwise._options.presets import (
+    FOLDS_LADDER,
+    FROZEN_LADDERS,
+    LADDERS,
+    LADDERS_FOR_MANY,
+    MANY_CASES,
+    frozen_companions,
+)
 from stairwise._progress import unheard
 from stairwise._study import budget, schedule
 from stairwise._study.data import StudyData, read_study_data
@@ -75,13 +82,7 @@ def _tailored_to(request: Request) -> dict[str, Any]:
 
 def _by_trials(request: Request, folds: int | None) -> Sizes:
     """Run the trials. `folds` are those that the study's folder has already, and keeps."""
-    options, kind = request.options, request.options.inputs.first.kind
-    ladder = list(FROZEN_LADDERS.get(kind, ()))
-    if any("finetune" in options.modes(input) for input in options.inputs):
-        ladder = [
-            rung | {"folds": folds or rung["folds"]} for rung in LADDERS.get(kind, FOLDS_LADDER)
-        ]
-    ladder = ladder if options.training.time_limit else []
+    options, ladder = request.options, _ladder(request.options, folds)
     if not (ladder or request.tries_mirror):
         return {}
     began, cheapest = time.time(), _sized(options, ladder[0] if ladder else {}, request)
@@ -91,9 +92,20 @@ def _by_trials(request: Request, folds: int | None) -> Sizes:
         pairs = mirror_pairs((), data.cases.scales, options.inputs.first.named("image"))
         chosen = {"flip": True}
         data = replace(data, options=data.options.changed(chosen | {"pairs": pairs}))
-    if ladder:
+    if ladder := _ladder(options, folds, len(data.partitions[0].fitting)):
         chosen |= _climb(_Meter(request, data, reading, schedule.slowness()), ladder)
     return chosen
+
+
+def _ladder(options: StudyOptions, folds: int | None, cases: int = 0) -> list[Sizes]:
+    """List the plans for the time limit, if any. The first is the same for any number of cases."""
+    kind = options.inputs.first.kind
+    if not options.training.time_limit:
+        return []
+    if not any("finetune" in options.modes(input) for input in options.inputs):
+        return list(FROZEN_LADDERS.get(kind, ()))
+    ladders = LADDERS | LADDERS_FOR_MANY if cases >= MANY_CASES else LADDERS
+    return [rung | {"folds": folds or rung["folds"]} for rung in ladders.get(kind, FOLDS_LADDER)]
 
 
 @unheard()

@@ -44,7 +44,8 @@ class ImageEncoder(Encoder):
         own = trunk.description["library"] == "own"
         is_grey = trunks.is_grey(trunk)
         one_channel = is_grey or (config["channels"] == 1 and not config["frozen"] and not own)
-        if one_channel and not is_grey:
+        self._is_averaged = one_channel and not is_grey
+        if self._is_averaged:
             trunks.make_grey(trunk)
         for name in ("mean", "std"):
             # Three values spread a grey image over three channels, as the trunk was trained.
@@ -67,6 +68,12 @@ class ImageEncoder(Encoder):
                 "Open it from Python with stairwise.load(folder, backbone=YourModule())."
             )
         return cls(trunks.Trunk(copy.deepcopy(module), description), config)
+
+    def keep_response(self) -> None:
+        """Turn the mean of the RGB weights, which shows a third of the contrast, into their sum."""
+        if self._is_averaged:
+            cast(nn.Conv2d, trunks.first_convolution(self.trunk)).weight.data *= 3
+            self._is_averaged = False
 
     def prepare(self, values: Values, cache: Path | None) -> Source:
         images = cast(ImageValues, values)

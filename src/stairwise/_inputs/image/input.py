@@ -315,18 +315,14 @@ class ImageInput(Input):
             )
             recipe, neck = for_image_heads(len(training))
             return Backbone(encoder, about, replace(recipe, mirror=self.flip), neck)
-        is_transformer = _has_attention(trunk)
+        is_transformer = _has_layer(trunk, "attention")
         lr = 5e-5 if is_transformer else 5e-4
         recipe = Recipe(epochs=20, batch_size=32, lr=lr, weight_decay=0.01, schedule="cosine")
-        # The user's own module may have no pretrained stem to keep.
-        stem = 0.0 if trunk.description["library"] == "own" else STEM
-        # The weights of torchvision's first release are small, so a step moves them further.
-        warm_lr = lr if trunk.description.get("weights", "").endswith(".tv_in1k") else 2 * lr
         return Backbone(
             encoder,
             f"{origin}, fine-tuned.",
             replace(recipe, mirror=self.flip),
-            refinements={} if is_transformer else {"lr": warm_lr, "stem": stem},
+            refinements={} if is_transformer else _refinements(encoder, lr),
         )
 
     def explainer(self, encoder: Encoder) -> Explainer:
@@ -357,7 +353,7 @@ class ImageInput(Input):
         encoder.config |= _stored_displays(training)
         backbone = super().continued_backbone(encoder, training, mode)
         recipe = replace(backbone.recipe, mirror=self.flip)
-        if mode == "finetune" and not _has_attention(encoder):
+        if mode == "finetune" and not _has_layer(encoder, "attention"):
             recipe = replace(recipe, lr=CONTINUING_CONVOLUTIONAL_LR)
         return _for_cases(replace(backbone, recipe=recipe), training, mode)
 
@@ -423,8 +419,21 @@ def _describe(displays: Sequence[Display]) -> str:
     return " ".join(f"View {number}: {said}" for number, said in views if said)
 
 
-def _has_attention(network: nn.Module) -> bool:
-    return any("Attention" in type(part).__name__ for part in network.modules())
+def _has_layer(network: nn.Module, name: str) -> bool:
+    return any(name in type(part).__name__.lower() for part in network.modules())
+
+
+def _refinements(encoder: ImageEncoder, lr: float) -> dict[str, Any]:
+    """Suit the fine-tuning of a convolutional network to its weights."""
+    description = encoder.trunk.description
+    if description["library"] == "own":
+        return {"lr": 2 * lr, "stem": 0.0}  # It may have no pretrained stem to keep.
+    if _has_layer(encoder, "convnext"):
+        # No batch normalisation absorbs a large step, and a wider network needs a smaller one.
+        return {"lr": min(round(0.128 / encoder.width, 5), lr), "stem": STEM}
+    # The weights of torchvision's first release are small, so a step moves them further.
+    is_small = description.get("weights", "").endswith(".tv_in1k")
+    return {"lr": lr if is_small else 2 * lr, "stem": STEM}
 
 
 def _for_cases(backbone: Backbone, training: Values, mode: Mode) -> Backbone:
