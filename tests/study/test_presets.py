@@ -4,10 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from safetensors.numpy import load_file
 
 import stairwise
 from stairwise import StairwiseError
 from stairwise._inputs.encoder import Encoder
+from stairwise._inputs.image.trunks import first_convolution
 from stairwise._learners.stack import Average, Stack
 from stairwise._options import TrainingOptions
 from stairwise._options.base import in_seconds
@@ -72,8 +74,14 @@ def test_only_the_paper_preset_has_the_papers_recipe(
     options = image_options | {"epochs": None, "methods": "coral,condor"} | given
     request = read_request(phantom_sheet, tmp_path, None, options)
     data = read_study_data(request)
-    resolved = resolved_options(Trainer(make_plan(request, data.options), data, request))
+    trainer = Trainer(make_plan(request, data.options), data, request)
+    resolved = resolved_options(trainer)
     assert {name: resolved.get(name) for name in expected} == expected
+    tuned = next(run for run in trainer.plan.runs if run.mode == "finetune")
+    colour = load_file(Path(options["backbone"]) / "model.safetensors")["conv1.0.weight"]
+    grey = first_convolution(trainer.start(tuned).final.encoder).weight[:, 0].detach()
+    merged = colour.mean(1) if expected is PLAIN else colour.sum(1)
+    np.testing.assert_allclose(grey, merged, atol=1e-6)
 
 
 def test_best_tunes_one_backbone_and_blends_frozen_ones(phantom_sheet, image_options):

@@ -7,12 +7,13 @@ import pytest
 
 import stairwise
 from stairwise import StairwiseError
-from stairwise._options.presets import FROZEN_LADDERS, LADDERS
+from stairwise._options.presets import FROZEN_LADDERS, LADDERS, LADDERS_FOR_MANY
 from stairwise._study import budget, schedule, tailoring
 from stairwise._study.data import read_study_data
 from stairwise._study.request import Request, read_request
 
 pytestmark = pytest.mark.usefixtures("no_report")
+FIRST_PLAN = LADDERS["image"][0]
 
 
 def settings(folder):
@@ -64,6 +65,24 @@ def test_the_plan_grows_with_the_limit(
     pretend_speed(monkeypatch, 3600 / len(read_study_data(request).partitions[0].fitting))
     flat = tailoring.tailored(request, {}).options.flat()
     assert tuple(flat[name] for name in ("mode", "size", "folds", "epochs")) == expected
+
+
+@pytest.mark.parametrize(
+    ("short", "given", "expected"),
+    [(1, {}, (32, 20)), (0, {}, (24, 8)), (0, {"epochs": 11}, (24, 11))],
+)
+def test_many_cases_get_short_trainings(
+    phantom_sheet, best, monkeypatch, tmp_path, short, given, expected
+):
+    assert LADDERS_FOR_MANY["image"][0] == FIRST_PLAN
+    ladder = (LADDERS["image"][0], {"size": 24, "folds": 3, "epochs": 8})
+    monkeypatch.setitem(LADDERS_FOR_MANY, "image", ladder)
+    request = read_request(phantom_sheet, tmp_path, None, best | given | {"time_limit": "9h"})
+    cases = len(read_study_data(request).partitions[0].fitting)
+    monkeypatch.setattr(tailoring, "MANY_CASES", cases + short)
+    pretend_speed(monkeypatch, 0.01)
+    flat = tailoring.tailored(request, {}).options.flat()
+    assert (flat["size"], flat["epochs"]) == expected
 
 
 @pytest.mark.parametrize("preset", ["best", "fast"])

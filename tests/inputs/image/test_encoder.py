@@ -103,6 +103,25 @@ def test_a_transformers_folder_is_rebuilt_from_its_description_alone(tiny_vit, m
     assert backbone_of(tiny_vit, mode).recipe.lr == (2e-3 if mode == "frozen" else 5e-5)
 
 
+def test_one_channel_can_answer_as_the_pretrained_network_does_to_grey(tiny_vit):
+    colour, grey = (start(tiny_vit, mode="finetune", channels=count) for count in (3, 1))
+    images = torch.rand(2, 1, 64, 64, generator=torch.Generator().manual_seed(0))
+    expected = colour(images.repeat(1, 3, 1, 1))
+    assert not torch.allclose(grey(images), expected, atol=1e-3)
+    for encoder in (colour, grey, grey):
+        encoder.keep_response()
+        found = encoder(images.repeat(1, encoder.config["channels"], 1, 1))
+        torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(("width", "rate"), [(64, 5e-4), (320, 4e-4), (768, 1.7e-4)])
+def test_a_wider_convnext_gets_a_lower_rate(tmp_path, width, rate):
+    shape = {"depths": [1, 1, 1, 1], "dims": [8, 8, 8, width]}
+    network = timm.create_model("convnext_atto", **shape)
+    save_for_hf(network, tmp_path, model_args=shape, safe_serialization=True)
+    assert backbone_of(tmp_path, "finetune").refinements == {"lr": rate, "stem": 0.015}
+
+
 def test_weights_that_cannot_be_had_are_never_made_up(tiny_vit, tmp_path):
     with pytest.raises(stairwise.StairwiseError, match="no such timm model"):
         start("resnet19")
