@@ -23,7 +23,7 @@ import stairwise
 from stairwise._demo import LEVELS, draw_phantoms
 from stairwise._learners import network_loop
 from stairwise._learners.finetune import FineTuner
-from stairwise._learners.network_loop import mixed_precision
+from stairwise._learners.precision import mixed_precision
 
 BATCH, EPOCHS = 32, 3
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")

@@ -10,11 +10,12 @@ from stairwise._cases.splits import Fold
 from stairwise._inputs.encoder import Source
 from stairwise._inputs.image.input import ImageInput
 from stairwise._inputs.image.values import ImageValues
-from stairwise._learners import network_loop
+from stairwise._learners import deadline, network_loop
 from stairwise._learners.layers import Network, StackedHeads
-from stairwise._learners.network_loop import Step, mixed_precision
+from stairwise._learners.network_loop import Step
 from stairwise._learners.optimization import make_optimizer, set_rate
 from stairwise._learners.passes import apply
+from stairwise._learners.precision import depthwise_in_float32, mixed_precision
 from stairwise._options.recipe import NeckShape, Recipe
 from stairwise._ordinal.methods import Layout, get_method
 from stairwise.torch import OrdinalLoss
@@ -81,7 +82,7 @@ def test_an_interrupted_training_goes_on_to_the_same_weights(network, source, tm
 def test_the_last_epoch_is_kept_unless_there_is_a_patience(
     network, source, tmp_path, patience, monkeypatch
 ):
-    monkeypatch.setattr("stairwise._learners.network_loop._has_bfloat16", lambda device: False)
+    monkeypatch.setattr("stairwise._learners.precision.has_bfloat16", lambda device: False)
     ranks = np.concatenate([RANKS[:65], 2 - RANKS[65:]])
     recipe = replace(RECIPE, epochs=8, patience=patience)
     trained, curve = train(network, source, tmp_path / "a", recipe, ranks=ranks)
@@ -94,7 +95,7 @@ def test_the_last_epoch_is_kept_unless_there_is_a_patience(
 
 
 def test_heads_on_one_backbone_each_have_their_own_loss(network, source, tmp_path, monkeypatch):
-    monkeypatch.setattr(network_loop, "_has_bfloat16", lambda device: False)
+    monkeypatch.setattr("stairwise._learners.precision.has_bfloat16", lambda device: False)
     heads = StackedHeads(
         1, network.backbone.width, NeckShape(), Layout(get_method("softmax"), (3,))
     )
@@ -120,6 +121,38 @@ def test_a_late_training_skips_to_the_end_of_its_schedule(network, source, tmp_p
     _, curve = train(network, source, tmp_path / "a", end=0, advance=amounts.append)
     assert [(point.epoch, point.share) for point in curve] == [(1, 1), (4, 2 / 5)]
     assert sum(amounts) == pytest.approx(1)
+
+
+@pytest.mark.parametrize(("is_mixed", "validations"), [(False, 4), (True, 8)])
+def test_grading_is_taken_for_slower_than_validating_only_in_mixed_precision(
+    network, source, tmp_path, monkeypatch, is_mixed, validations
+):
+    paces = []
+
+    def pace(*arguments):
+        paces.append(deadline.Pace(*arguments))
+        return paces[-1]
+
+    monkeypatch.setattr(network_loop, "Pace", pace)
+    monkeypatch.setattr(network_loop, "has_bfloat16", lambda device: is_mixed)
+    train(network, source, tmp_path / "a", replace(RECIPE, epochs=1), passes_after=100)
+    assert paces[0].validations_after == validations
+
+
+def test_wide_depthwise_convolutions_keep_their_float32_gradient():
+    torch.manual_seed(0)
+    wide, narrow = (torch.nn.Conv2d(8, 8, side, padding="same", groups=8) for side in (7, 3))
+    maps = torch.randn(4, 8, 9, 9)
+    (exact,) = torch.autograd.grad(wide(maps).sum(), wide.weight)
+    with torch.autocast("cpu", torch.bfloat16):
+        with depthwise_in_float32(torch.nn.Sequential(wide, narrow)):
+            outputs = wide(maps)
+            assert "forward" not in vars(narrow)
+        assert not torch.equal(wide(maps), outputs)
+    assert outputs.dtype == torch.bfloat16
+    torch.testing.assert_close(torch.autograd.grad(outputs.sum(), wide.weight)[0], exact)
+    with depthwise_in_float32(wide):
+        assert wide(maps).dtype == torch.float32
 
 
 def test_the_schedule_is_pytorchs_cosine():

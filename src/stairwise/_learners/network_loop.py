@@ -33,26 +33,14 @@ from stairwise._learners.optimization import (
     set_rate,
 )
 from stairwise._learners.passes import apply, batches
+from stairwise._learners.precision import depthwise_in_float32, has_bfloat16, mixed_precision
 from stairwise._learners.tensors import prefixed, read_note, read_tensors, write_tensors
 from stairwise._options.recipe import Recipe
 from stairwise.torch._ops import TORCH
 
 WARM_UP_STEPS = 3
-# Grading is in float32, which takes up to this many times as long as validating does.
+# Grading is in float32, which takes about this many times as long as validating in bfloat16.
 FULL_PRECISION = 2
-
-
-def mixed_precision(device: torch.device) -> torch.autocast:
-    """bfloat16 where the hardware has it. Its range is float32's, so no loss scaling is needed."""
-    return torch.autocast(device.type, torch.bfloat16, _has_bfloat16(device), cache_enabled=False)
-
-
-def _has_bfloat16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    # Older releases of PyTorch have no public way to ask, and stay in float32.
-    capabilities: dict[str, object] = getattr(torch.cpu, "get_capabilities", dict)()
-    return device.type == "cpu" and bool(capabilities.get("avx512_bf16"))
 
 
 class Step:
@@ -234,11 +222,15 @@ def train_networks(
 
     compiled = should_compile(network, total, device)
     forward = torch.compile(network, dynamic=False) if compiled else network
-    step = Step(
-        lambda truth, *batch: loss(forward(*batch), truth), state.optimizer, device, len(layouts)
-    )
 
-    pace = Pace(end, FULL_PRECISION * passes_after / len(fold.val))
+    def training_loss(truth: Tensor, *batch: Tensor) -> Tensor:
+        with depthwise_in_float32(network):
+            return loss(forward(*batch), truth)
+
+    step = Step(training_loss, state.optimizer, device, len(layouts))
+
+    slower = FULL_PRECISION if has_bfloat16(device) else 1
+    pace = Pace(end, slower * passes_after / len(fold.val))
     while state.done < recipe.epochs and state.stale_epochs < (recipe.patience or math.inf):
         epoch, share = pace.next_epoch(state.done, recipe.epochs, began := time.time())
         taken = math.ceil(share * steps)
@@ -305,7 +297,7 @@ def trial_step(encoder: Encoder, recipe: Recipe, device: torch.device) -> Callab
     averages = [each.clone() for each in weights]
 
     def step(*batch: Tensor) -> Tensor:
-        with mixed_precision(device):
+        with mixed_precision(device), depthwise_in_float32(encoder):
             loss = encoder(*encoder.augment(batch, generator)).float().square().mean()
         loss.backward()
         optimizer.step()

@@ -62,7 +62,7 @@ LADDERS: dict[str, tuple[dict[str, Any], ...]] = {
 """By kind of input, the plans of --time-limit, cheapest first."""
 MANY_CASES = 5000
 _ATTO = {"backbone": "convnext_atto.d2_in1k", "size": 224, "epochs": 8}
-_TINY = {"backbone": "convnext_tiny.in12k_ft_in1k", "size": 224, "epochs": 8}
+_TINY = {"backbone": "convnext_tiny.in12k_ft_in1k", "size": 224, "epochs": 5}
 LADDERS_FOR_MANY: dict[str, tuple[dict[str, Any], ...]] = {
     "image": (
         LADDERS["image"][0],
