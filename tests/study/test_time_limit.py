@@ -74,8 +74,9 @@ def test_the_plan_grows_with_the_limit(
 def test_many_cases_get_short_trainings(
     phantom_sheet, best, monkeypatch, tmp_path, short, given, expected
 ):
-    assert LADDERS_FOR_MANY["image"][0] == FIRST_PLAN
-    ladder = (LADDERS["image"][0], {"size": 24, "folds": 3, "epochs": 8})
+    assert LADDERS_FOR_MANY["image"][0].items() >= FIRST_PLAN.items()
+    # Two plans differ in their epochs alone, and each must keep its own.
+    ladder = (LADDERS["image"][0], *({"size": 24, "folds": 3, "epochs": n} for n in (4, 8)))
     monkeypatch.setitem(LADDERS_FOR_MANY, "image", ladder)
     request = read_request(phantom_sheet, tmp_path, None, best | given | {"time_limit": "9h"})
     cases = len(read_study_data(request).partitions[0].fitting)

@@ -65,7 +65,8 @@ _ATTO = {"backbone": "convnext_atto.d2_in1k", "size": 224, "epochs": 8}
 _TINY = {"backbone": "convnext_tiny.in12k_ft_in1k", "size": 224, "epochs": 5}
 LADDERS_FOR_MANY: dict[str, tuple[dict[str, Any], ...]] = {
     "image": (
-        LADDERS["image"][0],
+        LADDERS["image"][0] | {"epochs": 8},
+        _ATTO | {"folds": 3, "epochs": 4},
         _ATTO | {"folds": 3},
         _ATTO | {"folds": 5, "repeats": 2},
         _ATTO | {"folds": 5, "repeats": 4},

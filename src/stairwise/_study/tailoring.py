@@ -98,7 +98,7 @@ def _by_trials(request: Request, folds: int | None) -> Sizes:
 
 
 def _ladder(options: StudyOptions, folds: int | None, cases: int = 0) -> list[Sizes]:
-    """List the plans for the time limit, if any. The first is the same for any number of cases."""
+    """List the plans for the time limit, if any. The first has one size for any number of cases."""
     kind = options.inputs.first.kind
     if not options.training.time_limit:
         return []
@@ -242,7 +242,7 @@ class _Meter:
 
     def _time(self, trainer: Trainer, run: Run, methods: int) -> _Timing:
         data = trainer.data
-        key = repr([run.backbone, run.learner, trainer.encoder_options(run)])
+        key = repr([run.backbone, run.learner, run.recipe, trainer.encoder_options(run)])
         if key in self._timed:
             return self._timed[key]
         learner, encoder = trainer.learner(run), trainer.start(run).final.encoder
