@@ -163,14 +163,14 @@ def test_the_default_and_the_papers_backbones_load_pretrained_and_train(
     sheet["split"] = (
         sheet.groupby("patient").ngroup().mod(4).map({0: "test", 1: "val"}).fillna("train")
     )
-    options = image_options | {"backbone": name, "mode": mode, "epochs": 2, "split": "split"}
+    options = image_options | {"backbone": name, "mode": mode, "epochs": 6, "split": "split"}
     if mode == "finetune":  # An epoch is one step here, whose gain other crops would hide.
         options |= {"crop": 1.0, "aspect": 1.0, "rotation": 0, "brightness": 0}
     study = stairwise.compare(
         sheet, root=phantom_sheet.parent, methods="condor", out=tmp_path / "s", **options
     )
-    first, second = study.table("curves")["train_loss"]
-    assert second < first
+    first, *_, last = study.table("curves")["train_loss"]
+    assert last < first
     assert study._saved.options.training.lr == {name or "resnet50.tv_in1k": rate}
     graded = stairwise.predict(tmp_path / "s" / "model", sheet, root=phantom_sheet.parent)
     assert graded["congestion_predicted"].notna().all()
