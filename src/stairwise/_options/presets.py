@@ -69,7 +69,7 @@ LADDERS_FOR_MANY: dict[str, tuple[dict[str, Any], ...]] = {
         _ATTO | {"folds": 3, "epochs": 4},
         _ATTO | {"folds": 3},
         _ATTO | {"folds": 5, "repeats": 2},
-        _ATTO | {"folds": 5, "repeats": 4},
+        _TINY | {"folds": 3},
         _TINY | {"folds": 5, "repeats": 2},
         _TINY | {"folds": 5, "repeats": 3, "size": 320},
     )
