@@ -61,6 +61,44 @@ def test_an_image_that_the_sheet_lacks_is_named(client_of, model, sheet):
     assert answer.json()["detail"].startswith("0.png: each image must")
 
 
+@pytest.fixture(scope="module", params=["views", "bag"])
+def several(request, sheet, tiny_backbone, tmp_path_factory):
+    """A model of two images a visit, its sheet, and its columns of images."""
+    cases = sheet.assign(second=sheet["file"].str.replace(".png", "b.png"), dose=sheet.index % 5)
+    for first, second in zip(cases["file"], cases["second"], strict=True):
+        ImageOps.flip(Image.open(first)).save(second)
+    images, options = ["file", "second"], {"image": "file,second", "features": "dose"}
+    if request.param == "bag":
+        cases = cases.assign(exam=cases.index)
+        cases = cases.melt(["exam", "patient", "day", "fluid_left"], images, value_name="file_")
+        cases = cases.rename(columns={"file_": "file"}).sort_values("exam", ignore_index=True)
+        images, options = ["file"], {"image": "file", "bag": "exam"}
+    options |= {"target": "fluid_left", "size": 32, "folds": 2, "visit": "day", "group": "patient"}
+    out = tmp_path_factory.mktemp("models") / request.param
+    return stairwise.fit(cases, backbone=tiny_backbone, out=out, **options), cases, images
+
+
+def test_cases_of_several_images_are_followed_as_predict_follows_them(client_of, several):
+    model, cases, images = several
+    own, client = cases[cases["patient"] == 1], client_of(model, grade_unfamiliar=True)
+    sent = parts({"file": own[images].to_numpy().ravel()}, cases)
+    served = pd.DataFrame(client.post("/predict", files=sent).json()["rows"])
+    graded = model.predict(own, grade_unfamiliar=True).filter(like="fluid_left")
+    assert graded["fluid_left_change"].notna().sum() == 2
+    np.testing.assert_allclose(served[list(graded)].astype(float), graded, atol=1e-5)
+    page = client.post("/results", files=sent).json()["html"]
+    assert "levels since the last" in page
+    assert "upload-" not in page
+
+
+def test_a_case_is_not_graded_from_some_of_its_images(client_of, several):
+    """The other's path is a true one on the server, and must not be read either."""
+    model, cases, _ = several
+    answer = client_of(model).post("/predict", files=parts(cases[:1], cases))
+    assert answer.status_code == 422
+    assert "0b.png was not sent" in answer.json()["detail"]
+
+
 def test_the_sides_swap_in_a_mirror_also_after_recalibration(model, sheet, tmp_path):
     options = {"allow_overlap": True, "resamples": 100}
     swapped = sheet[["patient", "day", "fluid_left", "fluid_right", "file"]]

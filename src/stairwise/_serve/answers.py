@@ -98,7 +98,7 @@ class Service:
         """Name files as their sender does, and leave out what is not for a client."""
         rename, frame = renamer(names), graded.frame.copy()
         uploads = [each.column for each in self.intake.fields if each.is_upload]
-        for column in frame.columns.intersection([*uploads, self.intake.listed_in]):
+        for column in frame.columns.intersection([*uploads, *self.intake.listed_in]):
             frame[column] = frame[column].map(rename, na_action="ignore")
         if ERROR_COLUMN in frame:
             frame[ERROR_COLUMN] = frame[ERROR_COLUMN].map(rename, na_action="ignore")
@@ -165,7 +165,8 @@ def draw_results(service: Service, answer: Answer) -> JSONResponse:
     is_unfamiliar = is_graded & frame[UNFAMILIAR_COLUMN].notna().to_numpy()
     # Grades that must not be trusted come first, and then the cases that have none.
     order = np.lexsort([is_graded, ~is_unfamiliar])
-    numbered = not (service.intake.takes_images or answer.submission.is_form)
+    sent = answer.submission
+    numbered = not (service.intake.takes_images or sent.is_form or sent.visits)
 
     rename = renamer(answer.names)
 

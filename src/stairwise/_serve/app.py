@@ -124,11 +124,12 @@ def _describe_token(document: Schema) -> None:
 
 
 def _bodies(intake: Intake) -> Schema:
+    visits = {"file": _array(_FILE), "visits": _FILE} if intake.listed_in else {}
     if intake.takes_images:
-        files = {"file": _array(_FILE)} | ({"visits": _FILE} if intake.listed_in else {})
+        files = {"file": _array(_FILE)} | visits
         return {"multipart/form-data": {"schema": _object(files, ["file"])}}
     if intake.has_uploads:
-        return {"multipart/form-data": {"schema": _one_case(intake)}}
+        return {"multipart/form-data": {"schema": _one_case(intake, visits)}}
     cells = {field.column: {"type": ["string", "number", "null"]} for field in intake.fields}
     parts, lists = {"file": _FILE}, {"rows": _array(_object(cells, list(cells)))}
     if intake.takes_events:
@@ -138,14 +139,14 @@ def _bodies(intake: Intake) -> Schema:
     return _as_json(_object(lists, list(lists))) | multipart
 
 
-def _one_case(intake: Intake) -> Schema:
+def _one_case(intake: Intake, other_parts: Schema) -> Schema:
     forms: Schema = {"file": _FILE, "files": _array(_FILE)}
     parts = {
         f"{FIELD_PREFIX}{number}": forms.get(each.form, {"type": "string"}) | {"title": each.column}
         for number, each in enumerate(intake.fields)
     }
     events = {"events": _FILE} if intake.takes_events else {}
-    return _object(parts | events, list(events))
+    return _object(parts | other_parts | events, list(events))
 
 
 def _graded_row(service: Service) -> Schema:

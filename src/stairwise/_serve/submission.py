@@ -43,7 +43,7 @@ class Intake:
         takes_images: Whether each file is a whole case. There are then no fields.
         bag: The columns that pool the images of a case, which the server fills in.
         usual: The lowest and highest usual value of each column of numbers, where it is known.
-        listed_in: If images may come with a sheet of their visits, its column of files' names.
+        listed_in: If images may come with a sheet of their visits, its columns of files' names.
     """
 
     takes_images: bool = False
@@ -51,19 +51,20 @@ class Intake:
     fields: tuple[FormField, ...] = ()
     bag: tuple[str, ...] = ()
     usual: Mapping[str, tuple[float, float]] = field(default_factory=dict)
-    listed_in: str = ""
+    listed_in: tuple[str, ...] = ()
 
     @property
     def has_uploads(self) -> bool:
-        """Whether some fields are files. A request then holds one case."""
+        """Whether some fields are files. Without a sheet of visits, a request holds one case."""
         return any(field.is_upload for field in self.fields)
 
     @classmethod
     def of(cls, grader: Grader) -> Self:
         inputs, encoders = grader.inputs, grader.predictor.encoders()
         fields = [field for input in inputs for field in input.form_fields(encoders[input.kind])]
+        listed_in = tuple(field.column for field in fields if field.is_upload and grader.visits)
         if [field.form for field in fields] == ["file"]:
-            return cls(takes_images=True, listed_in=fields[0].column if grader.visits else "")
+            return cls(takes_images=True, listed_in=listed_in)
         bag = tuple(column for column, role in inputs.first.columns().items() if role == "bag")
         takes_events = any("events" in input.path_options for input in inputs)
         usual: dict[str, tuple[float, float]] = {}
@@ -71,7 +72,7 @@ class Intake:
             stored = familiarity.usual_values or {}
             numbers = stored.get("static", stored).get("numbers", {})
             usual |= {column: (each["low"], each["high"]) for column, each in numbers.items()}
-        return cls(takes_events=takes_events, fields=tuple(fields), bag=bag, usual=usual)
+        return cls(False, takes_events, tuple(fields), bag, usual, listed_in)
 
 
 class JsonBody(BaseModel):
@@ -126,19 +127,20 @@ class Submission:
             )
         if self.visits and not intake.listed_in:
             raise StairwiseError("This model takes no part 'visits'. Leave it out.")
-        if intake.takes_images:
-            if not self.files:
-                raise StairwiseError(
-                    "This model grades images, and the server opens no path. Send each image as "
-                    "a multipart part called 'file'."
-                )
-            if self.visits:
-                return self._with_visits(intake.listed_in, folder)
+        if (intake.takes_images or self.visits) and not self.files:
+            raise StairwiseError(
+                "This model grades images, and the server opens no path. Send each image as "
+                "a multipart part called 'file'."
+            )
+        if intake.takes_images and not self.visits:
             return Opened([_as_open_file(upload) for upload in self.files], {}, {})
         options: PredictKeywords = {}
         names = {"the DataFrame": "the form" if self.is_form else "the request"}
         if has_events:
             options["events"] = _table("events", self.event_files, self.event_rows, folder, names)
+        if self.visits:
+            names["the DataFrame"], options["root"] = "the visits", folder
+            return Opened(self._visits(intake, folder, names), options, names)
         if not intake.has_uploads:
             return Opened(_table("sheet", self.files, self.rows, folder, names), options, names)
         if self.files or not self.images:
@@ -146,33 +148,42 @@ class Submission:
         options["root"] = folder
         return Opened(self._one_case(intake, folder, names), options, names)
 
-    def _with_visits(self, column: str, folder: Path) -> Opened:
-        """Keep the sheet's rows that name a file that was sent, and point them at that file."""
-        names: dict[str, str] = {}
+    def _visits(self, intake: Intake, folder: Path, names: dict[str, str]) -> pd.DataFrame:
+        """Keep the sheet's cases whose images were sent, and point their rows at those files."""
         try:
-            sheet = read_sheet(
-                _table("visits", self.visits, (), folder, names), [column], SheetOptions()
-            )
-            cells = sheet.cells(column)
+            source = _table("visits", self.visits, (), folder, names)
+            sheet = read_sheet(source, [*intake.listed_in, *intake.bag], SheetOptions())
+            cells = pd.DataFrame({sheet.column(c): sheet.cells(c) for c in intake.listed_in})
+            bags = [sheet.cells(column) for column in intake.bag]
         except StairwiseError as error:
             raise StairwiseError(renamer(names)(str(error))) from None
         listed, paths = cells.map(_base_name), {}
         for name, content in self.files:
-            if name in paths or cells[listed == name].nunique() != 1:
+            if not name or name in paths or len(set(cells.to_numpy()[listed == name])) != 1:
                 raise StairwiseError(
-                    f"{name}: each image must have a name of its own, and be under {column!r} in "
-                    "the sheet of visits."
+                    f"{name}: each image must have a name of its own, and be under "
+                    f"{' or '.join(map(repr, intake.listed_in))} in the sheet of visits."
                 )
             paths[name] = _new_name()
+            names[paths[name]] = name
             (folder / paths[name]).write_bytes(content)
-        frame = sheet.typed.assign(**{sheet.column(column): listed.map(paths)})
-        names |= {"the DataFrame": "the visits", **{own: name for name, own in paths.items()}}
-        return Opened(frame[listed.isin(paths)].reset_index(drop=True), {"root": folder}, names)
+        is_sent = listed.isin(list(paths))
+        is_kept = is_sent.any(axis=1)
+        if bags:
+            is_kept = is_kept.groupby(bags).transform("any")
+        # A case would get another grade from only some of its images.
+        if len(lacking := cells[is_kept].to_numpy()[((cells != "") & ~is_sent)[is_kept]]):
+            raise StairwiseError(
+                f"{lacking[0]} was not sent, but another image of its case was. Send all of them."
+            )
+        frame = sheet.typed.assign(**{str(name): listed[name].map(paths) for name in listed})
+        return frame[is_kept].reset_index(drop=True)
 
     def _images_needed(self, intake: Intake) -> str:
         if self.from_page:
             columns = [repr(each.column) for each in intake.fields if each.is_upload]
-            return f"Choose the case's images first, under {' or '.join(columns)}."
+            way = ", or else a sheet of visits" if intake.listed_in else ""
+            return f"Choose the case's images first, under {' or '.join(columns)}{way}."
         parts = [f"{FIELD_PREFIX}{n} for {each.column!r}" for n, each in enumerate(intake.fields)]
         return (
             "This model needs a case's images, and the server opens no path. Send one case as the "

@@ -69,7 +69,7 @@ function gradeFiles() {
 
 form.addEventListener("submit", (event) => {
   event.preventDefault();
-  if (fileInput) fileInput.value = "";
+  for (const input of [fileInput, visitsInput]) if (input) input.value = "";
   // A file input that is left empty gives a file without a name.
   const isGiven = ([name, value]) => name !== "events" && value.name !== "";
   grade([...new FormData(form)].filter(isGiven));
