@@ -42,6 +42,7 @@ bench: .venv/installed-all
 	$(BIN)/python benchmarks/finetune.py
 	$(BIN)/python benchmarks/workers.py
 	$(BIN)/python benchmarks/threads.py
+	$(BIN)/python benchmarks/cpu_steps.py
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/app.py
 

@@ -6,13 +6,13 @@ import threading
 import pytest
 import torch
 
-from stairwise import _threads
+from stairwise import _threads, _torch_settings
 
 
 @pytest.fixture
 def host(monkeypatch):
     """A program that has loaded PyTorch with three threads, and has set no variable."""
-    for name in ("OMP_NUM_THREADS", "OMP_WAIT_POLICY"):
+    for name in ("OMP_NUM_THREADS", "OMP_WAIT_POLICY", "THP_MEM_ALLOC_ENABLE"):
         monkeypatch.delenv(name, raising=False)
     before = torch.get_num_threads()
     torch.set_num_threads(3)
@@ -55,3 +55,25 @@ assert "OMP_WAIT_POLICY" not in os.environ
         [sys.executable, "-c", program, tmp_path], env=environment, capture_output=True, check=True
     )
     assert b"GOMP_SPINCOUNT = '0'" in ended.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not _torch_settings.HUGE_PAGES.is_dir(), reason="this kernel has no huge pages")
+@pytest.mark.parametrize(
+    ("users", "is_advised"), [({}, True), ({"THP_MEM_ALLOC_ENABLE": "0"}, False)]
+)
+def test_a_large_tensor_asks_for_huge_pages_unless_the_user_declines(host, users, is_advised):
+    program = r"""
+import os, pathlib, re
+from stairwise._torch_settings import load_torch
+before = os.environ.get("THP_MEM_ALLOC_ENABLE")
+load_torch()
+assert os.environ.get("THP_MEM_ALLOC_ENABLE") == before
+import torch
+tensor, maps = torch.empty(2**24), pathlib.Path("/proc/self/smaps").read_text()
+for low, high, flags in re.findall(r"(?ms)^(\w+)-(\w+) .*?^VmFlags:(.*?)$", maps):
+    if int(low, 16) <= tensor.data_ptr() < int(high, 16):
+        print("hg" in flags.split())
+"""
+    printed = subprocess.check_output([sys.executable, "-c", program], env=os.environ | users)
+    assert printed.strip().decode() == str(is_advised)

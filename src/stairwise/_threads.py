@@ -1,8 +1,4 @@
-"""CPU threads on a machine that other programs use too.
-
-By default, OpenMP's threads spin while they wait for each other. When other programs hold the
-cores, each small operation then waits for a thread that is not running, and training crawls.
-"""
+"""How many CPU threads work, on a machine that other programs use too."""
 
 from __future__ import annotations
 
@@ -17,26 +13,6 @@ Result = TypeVar("Result")
 
 # Between their operations, more threads than this would mostly wait for the interpreter's lock.
 MOST_SIDE_BY_SIDE = 4
-_POLICY = "OMP_WAIT_POLICY"
-
-
-def wait_passively() -> None:
-    """Set the policy of this process and its children. Only the command line may do that."""
-    os.environ.setdefault(_POLICY, "PASSIVE")
-
-
-def load_torch() -> None:
-    """Import PyTorch with passive waiting, unless it is loaded or the user has chosen a policy."""
-    if "torch" in sys.modules or _POLICY in os.environ:
-        return
-    # OpenMP reads the variable once, as it starts, so the host's environment can be restored.
-    os.environ[_POLICY] = "PASSIVE"
-    try:
-        import torch
-
-        torch.get_num_threads()
-    finally:
-        del os.environ[_POLICY]
 
 
 @contextmanager

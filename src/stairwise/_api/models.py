@@ -27,7 +27,7 @@ from stairwise._sheets.sheet import Sheet
 from stairwise._sheets.writing import check_destination, origin_of, write_output
 from stairwise._study.saved import CARD, Saved
 from stairwise._study.settings import EVALUATION
-from stairwise._threads import load_torch
+from stairwise._torch_settings import load_torch
 
 if TYPE_CHECKING:
     from torch import nn

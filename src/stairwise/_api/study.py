@@ -20,7 +20,7 @@ from stairwise._report.sections.summary import cautions, opening
 from stairwise._study.request import Request, read_request
 from stairwise._study.saved import KEY, MODEL, Combination, Saved
 from stairwise._study.settings import SETTINGS
-from stairwise._threads import load_torch
+from stairwise._torch_settings import load_torch
 
 if TYPE_CHECKING:
     from stairwise._model.model import Model

@@ -54,7 +54,8 @@ from stairwise._study.settings import (
     study_options,
     write_settings,
 )
-from stairwise._threads import load_torch, within_quota
+from stairwise._threads import within_quota
+from stairwise._torch_settings import load_torch
 
 log = logging.getLogger("stairwise")
 

@@ -21,7 +21,7 @@ from stairwise._app.jobs import DONE, LOCK, LOG, ORDER, STATE, STOP, Order, Stat
 from stairwise._errors import StairwiseError, TrainingError
 from stairwise._files import write_text
 from stairwise._progress import Progress, listening
-from stairwise._threads import wait_passively
+from stairwise._torch_settings import set_for_process
 
 TICK_SECONDS = 0.25
 # A step that has not noticed the request to stop by then is cut short, which loses only that step.
@@ -96,7 +96,7 @@ def explain(error: Exception) -> str:
 
 def main(folder: Path) -> None:
     gc.set_threshold(100_000)  # As for the command line, whose imports make many lasting objects.
-    wait_passively()
+    set_for_process()
     if hasattr(os, "nice"):
         os.nice(NICENESS)
     # Both then clean up as they end the work, also if the app was started to ignore Ctrl-C.

@@ -26,7 +26,7 @@ from stairwise._options.base import without_none
 from stairwise._options.groups import ScoreOptions
 from stairwise._options.help import OptionHelp, options_of
 from stairwise._study.settings import NOT_IN_FIT, study_options
-from stairwise._threads import wait_passively
+from stairwise._torch_settings import set_for_process
 
 Command = Callable[..., None]
 METAVARS = {"int": "N", "float": "X", "PathLike": "PATH"}
@@ -293,7 +293,7 @@ def _finish(study: stairwise.Study, out: str | None) -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
-    wait_passively()
+    set_for_process()
     write_utf8()
     # On Windows, click would otherwise expand wildcards and variables inside users' values.
     app(arguments, prog_name="stairwise", windows_expand_args=False)
