@@ -4,21 +4,18 @@ PyTorch reads its settings once, so each timing has a process of its own. The se
 """
 
 import argparse
-import multiprocessing
-import os
 import statistics
 import timeit
 from contextlib import nullcontext
-from unittest.mock import patch
 
 import timm
 import torch
-from harness import hardware
+from harness import hardware, in_own_process
 
 from stairwise._learners.precision import depthwise_in_float32, has_bfloat16, mixed_precision
 
 BATCH, SIZE, CPU = 32, 224, torch.device("cpu")
-OURS = {"OMP_WAIT_POLICY": "PASSIVE", "THP_MEM_ALLOC_ENABLE": "1"}
+OURS = {"OMP_WAIT_POLICY": "PASSIVE"}
 
 
 def images_per_second(backbone, trains, exempt):
@@ -35,8 +32,7 @@ def images_per_second(backbone, trains, exempt):
 
 
 def timed(backbone, trains, environment, exempt):
-    with patch.dict(os.environ, environment), multiprocessing.get_context("spawn").Pool(1) as pool:
-        return pool.apply(images_per_second, (backbone, trains, exempt))
+    return in_own_process(images_per_second, backbone, trains, exempt, **environment)
 
 
 def main():

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import timm
 import torch
-from harness import command, hardware, knee_folder, ratio
+from harness import command, hardware, in_own_process, knee_folder, ratio
 from PIL import Image
 
 # The study sizes its batches for the processor, so the bare pass gets the faster of these.
@@ -39,14 +39,14 @@ def timed_pass(network, images, size):
 
 def main():
     folder = knee_folder(__doc__)
-    before = bare_pass(folder)
+    before = in_own_process(bare_pass, folder)
     study = [folder / "labels.csv", "--image=image", "--target=kl", "--group=patient"]
     study += ["--backbone=resnet18", "--size=128", "--device=cpu"]
     with tempfile.TemporaryDirectory() as scratch:
         study += [f"--cache={scratch}/cache", f"--out={scratch}/study"]
         cold, again = (command("compare", *study)[0] for _ in range(2))
     # A shared machine's speed drifts, so the bare pass is timed on both sides of the studies.
-    bare = (before + bare_pass(folder)) / 2
+    bare = (before + in_own_process(bare_pass, folder)) / 2
     print(hardware())
     ratio("Frozen study, cold cache", cold, "bare pass", bare, "s", "at most 2.0, aim 1.2")
     ratio("The same study again", again, "bare pass", bare, "s", "at most 0.2, aim 0.1")

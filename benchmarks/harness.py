@@ -1,12 +1,14 @@
 """What the benchmarks of whole studies share: running the command, and printing ratios."""
 
 import argparse
+import multiprocessing
 import os
 import platform
 import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest.mock import patch
 
 import psutil
 import torch
@@ -45,6 +47,13 @@ def command(*words, threads=None):
     if process.returncode:
         raise SystemExit(f"stairwise {words[0]} failed")
     return time.perf_counter() - began, peak / 1e9
+
+
+def in_own_process(function, *arguments, **variables):
+    """Call a function with huge pages, as stairwise has them, and these environment variables."""
+    environment = {"THP_MEM_ALLOC_ENABLE": "1"} | variables
+    with patch.dict(os.environ, environment), multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(function, arguments)
 
 
 def ratio(work, ours, beside, theirs, unit, aim):
